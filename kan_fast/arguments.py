@@ -1,0 +1,18 @@
+"""Checks on users' arguments."""
+
+import numbers
+
+
+def check_integer(name: str, value: object, least: int, most: int | None = None) -> int:
+    """`value` as an int, or an error that says what was expected."""
+    expected = f"an integer from {least} " + ("up" if most is None else f"to {most}")
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be {expected}, not {value!r}")
+    if int(value) < least or (most is not None and int(value) > most):
+        raise ValueError(f"{name} must be {expected}, not {value}")
+    return int(value)
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -1,0 +1,181 @@
+"""The parameters of a set of learned one-variable functions, and the checks on their input."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kan_fast.backends.plan import Activation, Edges
+from kan_fast.bases import Basis
+from kan_fast.bases.basis import normal_quadrature
+from kan_fast.ops import torch_state
+from kan_fast.ops.jet import Jet
+
+BaseActivation = nn.Module | type[nn.Module] | None
+GridRange = Sequence[float] | Sequence[Sequence[float]] | Tensor
+
+_FUSED: dict[type, Activation] = {nn.SiLU: "silu", nn.Identity: "identity"}
+
+
+class EdgeModule(nn.Module):
+    """`phi[i, o](x) = base[i, o] act(x) + scale[i, o] sum_m coefficients[i, m, o] B_m(x)`.
+
+    Outputs lie innermost, as the kernels read them. `scale` and `base` may be None.
+    """
+
+    in_features: int
+    grid: Tensor  # (inputs, *): the knots, or whatever else places the basis on each input
+    coefficients: nn.Parameter
+    scale: nn.Parameter | None
+    base: nn.Parameter | None
+    denominator: nn.Parameter | None  # (inputs, *), for a basis that learns one
+    base_activation: nn.Module | None
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        basis: Basis,
+        base_activation: BaseActivation,
+        scaled: bool,
+        grid_range: GridRange,
+        grid_eps: float,
+        device: torch.device | str | None,
+        dtype: torch.dtype | None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(basis, Basis):
+            raise TypeError(
+                f"basis must be an instance, such as Chebyshev(degree=5), not {basis!r}"
+            )
+        if dtype is not None and not dtype.is_floating_point:
+            raise TypeError(f"dtype must be a floating-point type, not {dtype}")
+        if not 0 <= grid_eps <= 1:
+            raise ValueError(f"grid_eps must lie between 0 and 1, not {grid_eps}")
+        self.basis, self.grid_eps = basis, grid_eps
+        self.grid_range = _checked_ranges(grid_range, inputs)
+        self.base_activation = _instantiate(base_activation, device, dtype)
+
+        def parameter(present: bool, *shape: int) -> nn.Parameter | None:
+            return nn.Parameter(torch.empty(shape, device=device, dtype=dtype)) if present else None
+
+        denominator = basis.make_denominator(inputs)
+        self.register_parameter("coefficients", parameter(True, inputs, basis.size, outputs))
+        self.register_parameter("scale", parameter(scaled and basis.linear, inputs, outputs))
+        self.register_parameter("base", parameter(base_activation is not None, inputs, outputs))
+        self.register_parameter(
+            "denominator", None if denominator is None else parameter(True, *denominator.shape)
+        )
+        self.register_buffer("grid", None)
+
+    @torch.no_grad()
+    def _reset(self, base_spread: float, curve_spread: float, random_base: bool = True) -> None:
+        """Even knots, and random edges whose two parts have these root mean squares."""
+        self.grid = self._even_grid().to(self.coefficients.device)
+        self.basis.draw(self.coefficients, self.grid, curve_spread)
+        if self.scale is not None:
+            self.scale.fill_(1)
+        if self.denominator is not None:
+            self.denominator.copy_(self.basis.make_denominator(len(self.denominator)))  # type: ignore[arg-type]
+        if self.base is not None and self.base_activation is not None:
+            x, mass = (t.to(self.base.dtype).to(self.base.device) for t in normal_quadrature())
+            mean_square = (mass * self.base_activation(x[:, None])[:, 0] ** 2).sum()
+            unit = self.base.uniform_(-(3**0.5), 3**0.5) if random_base else self.base.fill_(1)
+            unit.mul_(base_spread * torch.where(mean_square > 0, mean_square.rsqrt(), 1))
+
+    def _even_grid(self) -> Tensor:
+        ranges = torch.tensor(self.grid_range, dtype=torch.float64, device="cpu")
+        grid = self.basis.make_grid(ranges.expand(len(self.coefficients), 2))
+        grid = grid.to(_grid_dtype(self.coefficients.dtype)).contiguous()
+        if not (grid.isfinite().all() and (grid.diff() > 0).all()):
+            raise ValueError(
+                f"grid_range {self.grid_range} does not give distinct, finite knots in "
+                f"{grid.dtype}; centre and scale the inputs, or pass dtype=torch.float64"
+            )
+        return grid
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        grid = self.grid
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        if self.grid.dtype != _grid_dtype(self.grid.dtype):  # half types would merge fine knots
+            self.grid = grid.to(self.grid.device, torch.float32)
+        return self
+
+    def samples(self, x: Tensor) -> Tensor:
+        """The values that each row of the grid sees in a call on x, as (rows, inputs)."""
+        return x.reshape(-1, self.in_features)
+
+    def _fused_activation(self) -> Activation | None:
+        """The kernels' name for the base activation, if they can compute the base term."""
+        activation = self.base_activation
+        if activation is None:
+            return "none"
+        if self.basis.family is None or self.denominator is not None:
+            return None
+        return _FUSED.get(type(activation))
+
+    def _operands(self, x: Tensor) -> tuple[Tensor, Edges]:
+        """The input and the layer's tensors, cast as autocast asks and checked against each other."""
+        if not isinstance(x, Tensor | Jet):
+            raise TypeError(f"expected a tensor, got {type(x).__name__}; use torch.as_tensor")
+        grid, coefficients, scale, base = self.grid, self.coefficients, self.scale, self.base
+        if not x.ndim or x.shape[-1] != self.in_features:
+            raise ValueError(
+                f"expected an input of shape (*, {self.in_features}), got {tuple(x.shape)}"
+            )
+        if x.device != coefficients.device:
+            raise RuntimeError(
+                f"expected an input on {coefficients.device}, like the layer, got one on "
+                f"{x.device}; move one of them with .to()"
+            )
+        if torch_state.any_autocast():
+            x, coefficients, scale, base = (_autocast(t) for t in (x, coefficients, scale, base))
+        if x.dtype != coefficients.dtype:
+            raise TypeError(
+                f"expected an input of dtype {coefficients.dtype}, like the layer, got {x.dtype}; "
+                "convert one of them with .to()"
+            )
+        return x, Edges(grid, coefficients, scale, base)
+
+
+def _autocast(tensor: Any) -> Any:
+    """As `nn.Linear` is treated. Done before routing, so that all back ends see one dtype."""
+    if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
+        return tensor
+    device = tensor.device.type
+    if device == "meta" or not torch.is_autocast_enabled(device):
+        return tensor
+    return tensor.to(torch.get_autocast_dtype(device))
+
+
+def _grid_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
+def _checked_ranges(grid_range: GridRange, inputs: int) -> list[Any]:
+    expected = f"grid_range must be one (low, high) pair or {inputs} of them, with low < high"
+    try:
+        ranges = torch.as_tensor(grid_range, dtype=torch.float64, device="cpu")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{expected}; got {grid_range!r}") from error
+    if ranges.shape not in ((2,), (inputs, 2)) or not (ranges.diff() > 0).all():
+        raise ValueError(f"{expected}; got {grid_range!r}")
+    return ranges.tolist()
+
+
+def _instantiate(
+    activation: BaseActivation, device: torch.device | str | None, dtype: torch.dtype | None
+) -> nn.Module | None:
+    if activation is None:
+        return None
+    module = activation() if isinstance(activation, type) else copy.deepcopy(activation)
+    if not isinstance(module, nn.Module):
+        raise TypeError(
+            "base_activation must be an elementwise module such as nn.SiLU(), its class, or None; "
+            f"got {activation!r}"
+        )
+    if getattr(module, "inplace", False):
+        module.inplace = False  # type: ignore[assignment]  # the curves need the input too
+    return module.to(device=device, dtype=dtype)

@@ -1,0 +1,105 @@
+"""A stack of KAN layers."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kan_fast.arguments import check_integer
+from kan_fast.layers.edge_module import BaseActivation, GridRange
+from kan_fast.layers.linear import KANLinear
+
+Width = int | Sequence[int]
+
+
+class KAN(nn.Module):
+    """`KANLinear` layers of the widths in `layers_hidden`, from the inputs to the outputs.
+
+    A width `[s, p]` is s sum nodes followed by p nodes that each multiply two sums. A
+    `grid_range` with one pair per input serves the first layer, and the others get (-1, 1).
+    Every other argument, such as `basis`, `bias`, `device` or `dtype`, goes to each layer.
+    """
+
+    def __init__(
+        self,
+        layers_hidden: Sequence[Width],
+        grid_size: int | None = None,
+        spline_order: int | None = None,
+        scale_noise: float = 0.1,
+        scale_base: float = 1.0,
+        scale_spline: float = 1.0,
+        base_activation: BaseActivation = nn.SiLU,
+        grid_eps: float = 0.02,
+        grid_range: GridRange = (-1.0, 1.0),
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        nodes = _checked_widths(layers_hidden)
+        self.product_nodes = [products for _, products in nodes[1:]]
+        self.layers = nn.ModuleList()
+        for before, (sums, products) in pairwise(nodes):
+            layer = KANLinear(
+                sum(before),
+                sums + 2 * products,
+                grid_size,
+                spline_order,
+                scale_noise,
+                scale_base,
+                scale_spline,
+                base_activation=base_activation,
+                grid_eps=grid_eps,
+                grid_range=grid_range,
+                **options,
+            )
+            self.layers.append(layer)
+            if isinstance(layer.grid_range[0], list):
+                grid_range = (-1.0, 1.0)
+
+    @property
+    def grid_size(self) -> Any:
+        return self.layers[0].grid_size
+
+    @property
+    def spline_order(self) -> Any:
+        return self.layers[0].spline_order
+
+    def forward(self, x: Tensor, update_grid: bool = False) -> Tensor:
+        """With `update_grid`, each layer first moves its knots to the input that it gets."""
+        for index, layer in enumerate(self.layers):
+            x = layer(x)
+            if index < len(self.product_nodes) and (products := self.product_nodes[index]):
+                sums = x.shape[-1] - 2 * products
+                x = torch.cat([x[..., :sums], x[..., sums::2] * x[..., sums + 1 :: 2]], -1)
+        return x
+
+    def regularization_loss(
+        self, regularize_activation: float = 1.0, regularize_entropy: float = 1.0
+    ) -> Tensor:
+        """The sum of the layers' penalties."""
+        layers = [layer for layer in self.layers if isinstance(layer, KANLinear)]
+        weights = regularize_activation, regularize_entropy
+        return torch.stack([layer.regularization_loss(*weights) for layer in layers]).sum()
+
+
+def _checked_widths(widths: Any) -> list[tuple[int, int]]:
+    """(sum nodes, product nodes) for each width."""
+    if not hasattr(widths, "__len__") or len(widths) < 2:
+        raise ValueError(
+            f"layers_hidden must list at least two widths, such as [2, 16, 1], not {widths!r}"
+        )
+    nodes = []
+    for index, width in enumerate(widths):
+        name = f"layers_hidden[{index}]"
+        if not isinstance(width, list | tuple):
+            nodes.append((check_integer(name, width, 1), 0))
+            continue
+        counts = [check_integer(f"each count in {name}", count, 0) for count in width]
+        if len(counts) != 2 or not sum(counts) or (index == 0 and counts[1]):
+            raise ValueError(
+                f"{name} must be [sum nodes, product nodes], with at least one node and no "
+                f"product among the inputs, not {width!r}"
+            )
+        nodes.append((counts[0], counts[1]))
+    return nodes

@@ -1,0 +1,1 @@
+"""Differentiable operations: routing and autograd rules, written once for all back ends."""

@@ -1,0 +1,226 @@
+"""The one differentiable operation behind every fused layer: a plan, run on a back end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kan_fast.backends import reference, selection
+from kan_fast.backends.plan import Edges, Plan, parse_plan
+from kan_fast.backends.protocol import Backend
+from kan_fast.backends.results import allocate
+from kan_fast.ops import torch_state
+from kan_fast.ops.adjoint import Adjoint, adjoint
+
+HALF_TYPES = (torch.float16, torch.bfloat16)
+
+Gradients = list[Tensor | None]
+
+
+def evaluate(
+    plan: Plan,
+    edges: Edges,
+    points: Sequence[Tensor],
+    cotangents: Sequence[Tensor] = (),
+    forced: str | None = None,
+) -> Sequence[Tensor]:
+    """Route one call. Backward rules pass the `forced` name that their forward call saw."""
+    if forced is None:
+        forced = selection.forced.name
+    operands = (*edges, *points, *cotangents)
+
+    if obstacle := _obstacle_to_kernels(operands):
+        if forced not in ("", "reference"):
+            raise selection.refusal(forced, obstacle)
+        return _run(reference, plan, edges, points, cotangents)
+    if forced == "reference":
+        return _run(reference, plan, edges, points, cotangents)
+    if torch.compiler.is_compiling() or torch_state.dispatch_modes():
+        return _registered(plan.key, forced, *edges, list(points), list(cotangents))  # type: ignore[no-any-return]
+
+    backend = selection.select(forced, points[0], plan, edges)
+    if backend is not reference and torch.is_grad_enabled():
+        for operand in operands:
+            if operand is not None and operand.requires_grad:
+                return _Kernel.apply((plan, backend, forced, len(points)), *operands)  # type: ignore[no-any-return]
+    return _run(backend, plan, edges, points, cotangents)
+
+
+def _obstacle_to_kernels(operands: tuple[Any, ...]) -> str | None:
+    if torch_state.transformed():
+        return "torch.func and forward-mode differentiation need plain torch operations"
+    if operands[0].requires_grad:
+        return "the kernels do not differentiate the grid"
+    if torch.compiler.is_compiling():
+        return "an exported graph holds no custom operator" if torch_state.exporting() else None
+    if torch.jit.is_tracing():
+        return "a traced graph holds no custom operator"
+    if not torch_state.all_plain(operands) and not torch_state.dispatch_modes():
+        return "the kernels take plain tensors, not subclasses or batched gradients"
+    return None
+
+
+def _run(
+    backend: Backend,
+    plan: Plan,
+    edges: Edges,
+    points: Sequence[Tensor],
+    cotangents: Sequence[Tensor],
+) -> list[Tensor]:
+    dtype = points[0].dtype
+    if dtype not in HALF_TYPES or backend.TAKES_HALF:
+        return backend.run(plan, edges, points, cotangents)
+    wide = Edges(*(None if tensor is None else tensor.float() for tensor in edges))  # type: ignore[arg-type]
+    with torch.autocast(points[0].device.type if not points[0].is_meta else "cpu", enabled=False):
+        results = backend.run(
+            plan, wide, [p.float() for p in points], [g.float() for g in cotangents]
+        )
+    return [result.to(dtype) for result in results]
+
+
+def _backward(
+    plan: Plan,
+    forced: str,
+    point_count: int,
+    operands: Sequence[Any],
+    wanted: Sequence[bool],
+    incoming: Sequence[Tensor | None],
+) -> Gradients:
+    """The gradient in each operand: grid, three weights, points, cotangents. `wanted` likewise."""
+    edges = Edges(*operands[:4])
+    split = 4 + point_count
+    points, cotangents = operands[4:split], operands[split:]
+    wanted_operands = tuple(wanted[4:split]), tuple(wanted[split:])
+    gradients: Gradients = [None] * len(operands)
+
+    count = plan.channels if plan.outputs else len(plan.inputs)
+    if arrived := [gradient for gradient in incoming[:count] if gradient is not None]:
+        present = tuple([gradient is not None for gradient in incoming[:count]])
+        step = adjoint(plan, present, *wanted_operands, any(wanted[1:4]))
+        paired = (points, arrived) if plan.outputs else ([*points, *arrived], cotangents)
+        _accumulate(gradients, split, step, edges, *paired, forced)
+
+    if any(gradient is not None for gradient in incoming[count:]):
+        # A weight gradient does not depend on the weights; what flows into it takes their place.
+        if edges.scale is not None or plan.family.kind == "wavelet":
+            raise RuntimeError("this weight gradient was not taken with create_graph=True")
+        weights = [weight for weight in edges[1:] if weight is not None]
+        curve, *base = (
+            torch.zeros_like(weight) if gradient is None else gradient
+            for weight, gradient in zip(weights, incoming[count:], strict=True)
+        )
+        stand_ins = Edges(edges.grid, curve, None, base[0] if base else None)
+        step = adjoint(plan, None, *wanted_operands, False)
+        _accumulate(gradients, split, step, stand_ins, points, cotangents, forced)
+    return gradients
+
+
+def _accumulate(
+    gradients: Gradients,
+    split: int,
+    step: Adjoint,
+    edges: Edges,
+    points: Sequence[Tensor],
+    cotangents: Sequence[Tensor],
+    forced: str,
+) -> None:
+    found: list[tuple[int, Tensor]] = []
+    if step.push:
+        results = evaluate(step.push, edges, points, (), forced)
+        found += zip([split + c for c in step.cotangents], results, strict=True)
+    if step.pull:
+        places = [4 + point for point in step.points]
+        if step.weights:
+            places += [place for place in (1, 2, 3) if edges[place] is not None]
+        found += zip(places, _pull(step, step.pull, edges, points, cotangents, forced), strict=True)
+    for place, gradient in found:
+        earlier = gradients[place]
+        gradients[place] = gradient if earlier is None else earlier + gradient
+
+
+def _pull(
+    step: Adjoint,
+    plan: Plan,
+    edges: Edges,
+    points: Sequence[Tensor],
+    cotangents: Sequence[Tensor],
+    forced: str,
+) -> Sequence[Tensor]:
+    if not (step.weights and torch.is_grad_enabled()):
+        return evaluate(plan, edges, points, cotangents, forced)
+    if plan.family.kind == "wavelet":  # not linear in its weights, so no plan differentiates this
+        if forced:
+            raise selection.refusal(
+                forced, "a wavelet's weight gradient is differentiated in torch"
+            )
+        return _run(reference, plan, edges, points, cotangents)
+    if edges.scale is None:
+        return evaluate(plan, edges, points, cotangents, forced)
+    # To be differentiated again, the product of scale and coefficients is left to torch.
+    scale, at = edges.scale[:, None], len(step.points)
+    folded = edges._replace(coefficients=edges.coefficients * scale, scale=None)
+    results = list(evaluate(plan, folded, points, cotangents, forced))
+    results[at : at + 1] = results[at] * scale, (results[at] * edges.coefficients).sum(1)
+    return results
+
+
+class _Kernel(torch.autograd.Function):
+    """The eager entrance. It has no `setup_context` or `jvp`: both cost time, and transforms
+    take the reference."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Plan, Backend, str, int], *operands: Any) -> Any:
+        plan, backend, _, point_count = ctx.call = call
+        ctx.save_for_backward(*operands)
+        ctx.set_materialize_grads(False)
+        split = 4 + point_count
+        return tuple(_run(backend, plan, Edges(*operands[:4]), operands[4:split], operands[split:]))
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Tensor | None) -> Any:
+        plan, _, forced, point_count = ctx.call
+        operands = ctx.saved_tensors
+        # `needs_input_grad` was fixed in forward: it would have `grad(u, x)` compute the weights'.
+        nodes = iter(ctx.next_functions)
+        wanted = [t is not None and torch_state.will_be_used(next(nodes)[0]) for t in operands]
+        return None, *_backward(plan, forced, point_count, operands, wanted, incoming)
+
+
+@torch.library.custom_op("kan_fast::edges", mutates_args=())
+def _registered(
+    key: str,
+    forced: str,
+    grid: Tensor,
+    coefficients: Tensor,
+    scale: Tensor | None,
+    base: Tensor | None,
+    points: list[Tensor],
+    cotangents: list[Tensor],
+) -> list[Tensor]:
+    """The entrance for `torch.compile` and for dispatch modes such as `make_fx`."""
+    plan, edges = parse_plan(key), Edges(grid, coefficients, scale, base)
+    return _run(selection.select(forced, points[0], plan, edges), plan, edges, points, cotangents)
+
+
+@_registered.register_fake
+def _shapes(key: str, forced: str, *operands: Any) -> list[Tensor]:
+    return allocate(parse_plan(key), Edges(*operands[:4]), operands[4][0])
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    key, forced, *edges, points, cotangents = inputs
+    ctx.call = parse_plan(key), forced, len(points)
+    ctx.save_for_backward(*edges, *points, *cotangents)
+
+
+def _registered_backward(ctx: Any, incoming: list[Tensor | None]) -> tuple[Any, ...]:
+    plan, forced, point_count = ctx.call
+    operands = ctx.saved_tensors
+    *wanted, points, cotangents = ctx.needs_input_grad[2:]
+    wanted += [*points, *(cotangents or ())]
+    found = _backward(plan, forced, point_count, operands, wanted, incoming)
+    return None, None, *found[:4], found[4 : 4 + point_count], found[4 + point_count :]
+
+
+_registered.register_autograd(_registered_backward, setup_context=_save)

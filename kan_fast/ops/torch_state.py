@@ -1,0 +1,61 @@
+"""Every call into torch's private interface: what is watching the current operation."""
+
+from collections.abc import Callable, Iterable
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.nn import Parameter
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_transforms_active = torch._C._are_functorch_transforms_active
+_is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
+
+any_autocast = torch._C._is_any_autocast_enabled
+dispatch_modes = torch._C._len_torch_dispatch_stack
+
+
+def transformed() -> bool:
+    """Whether a `torch.func` transform or forward-mode differentiation is running."""
+    return _transforms_active() or forward_ad._current_level >= 0
+
+
+def exporting() -> bool:
+    # In older torch, `is_exporting()` is also true under compile; the flag behind it is not.
+    return bool(torch.compiler._is_exporting_flag)
+
+
+def all_plain(tensors: Iterable[Tensor | None]) -> bool:
+    """Whether each tensor's values lie at its `data_ptr`, with no subclass to be told."""
+    for tensor in tensors:
+        if tensor is not None and type(tensor) is not Parameter:
+            if type(tensor) is not Tensor or _is_legacy_batched(tensor) or tensor.is_neg():
+                return False
+    return True
+
+
+def will_be_used(node: Any) -> bool:
+    """Whether the running backward pass wants the gradient that flows into this graph node."""
+    try:
+        return node is not None and torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # raised for a leaf that `autograd.grad` was asked for
+        return True
+
+
+def constant(function: Callable[P, R]) -> Callable[P, R]:
+    """Cache a function of hashable constants, which `torch.compile` then calls and does not trace.
+
+    `torch.compiler.assume_constant_result` sets the same mark, but takes a second to import.
+    """
+    cached: Any = cache(function)
+
+    @wraps(function)
+    def lookup(*arguments: Any) -> Any:
+        return cached(*arguments)
+
+    lookup._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return lookup  # type: ignore[return-value]
