@@ -4,8 +4,9 @@ from torch import Tensor
 
 from kan_fast.backends.plan import Plan
 from kan_fast.backends.reference.edges import point_gradients, run
+from kan_fast.backends.reference.refit import solve_banded, spline_moments
 
-__all__ = ["point_gradients", "run"]
+__all__ = ["point_gradients", "run", "solve_banded", "spline_moments"]
 
 NAME = "reference"
 TAKES_HALF = False
