@@ -5,9 +5,10 @@ from torch import Tensor
 
 from kan_fast.backends.cpu.edges import point_gradients, run
 from kan_fast.backends.cpu.extension import native
+from kan_fast.backends.cpu.refit import solve_banded, spline_moments
 from kan_fast.backends.plan import Plan
 
-__all__ = ["point_gradients", "run"]
+__all__ = ["point_gradients", "run", "solve_banded", "spline_moments"]
 
 NAME = "cpu"
 TAKES_HALF = False
