@@ -1,0 +1,80 @@
+"""Triton kernels that feed basis tiles to the matrix units. Triton is imported on first use."""
+
+import importlib
+import importlib.util
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+from torch.torch_version import TorchVersion
+
+from kan_fast.backends.plan import Plan
+
+NAME = "triton"
+TAKES_HALF = True
+
+OLDEST_GPU = (7, 5)
+
+
+def interpreting() -> bool:
+    return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+
+
+def unavailable() -> str | None:
+    if importlib.util.find_spec("triton") is None:
+        return "Triton is not installed. On Linux, run `pip install 'kan-fast[triton]'`"
+    if interpreting():
+        if _version() < "3.7" and TorchVersion(numpy.__version__) >= "2.4":
+            return (
+                f"the interpreter of Triton {_version()} cannot run loops under NumPy "
+                f"{numpy.__version__}. Upgrade Triton, or install 'numpy<2.4'"
+            )
+        return None
+    if torch.version.cuda is None or not torch.cuda.is_available():
+        return (
+            "torch sees no NVIDIA GPU. It needs one, with its driver and a CUDA build of torch; "
+            "TRITON_INTERPRET=1 runs the kernels slowly on the CPU"
+        )
+    return None
+
+
+def describe() -> str:
+    where = "interpreter" if interpreting() else torch.cuda.get_device_name()
+    return f"Triton {_version()}, {where}"
+
+
+def declines(x: Tensor, plan: Plan | None) -> str | None:
+    if plan is not None and plan.family.kind == "wavelet":
+        return "a wavelet differs on each edge, so it is not a matrix product"
+    if not x.is_cuda:
+        if x.is_cpu and interpreting():
+            return None
+        return f"it takes CUDA tensors, or CPU ones under TRITON_INTERPRET=1, not {x.device}"
+    capability = _capability(x.device)
+    if capability < OLDEST_GPU:
+        return f"it needs a GPU of compute capability 7.5 or more, not {capability}"
+    if x.dtype is torch.bfloat16 and capability < (8, 0):
+        return "its bfloat16 needs a GPU of compute capability 8.0 or more"
+    return None
+
+
+def _version() -> TorchVersion:
+    return TorchVersion(importlib.import_module("triton").__version__)
+
+
+_capability = cache(torch.cuda.get_device_capability)
+
+
+def _on_first_use(module: str, name: str) -> Callable[..., Any]:
+    found = cache(lambda: getattr(importlib.import_module(f"{__name__}.{module}"), name))
+    return lambda *operands: found()(*operands)
+
+
+run = _on_first_use("edges", "run")
+point_gradients = _on_first_use("edges", "point_gradients")
+spline_moments = _on_first_use("refit", "spline_moments")
+solve_banded = _on_first_use("refit", "solve_banded")
