@@ -46,7 +46,6 @@ def _launch(
         inputs,
         size,
         outputs,
-        edges.scale is not None,
         row_stride,
         x.dtype is torch.float64,
         torch.get_num_threads(),  # read each time: a forked DataLoader worker lowers it to one

@@ -1,0 +1,130 @@
+// Moving blocks of rows between the caller's arrays and the layouts that the kernels work in.
+#pragma once
+
+#include "simd.h"
+
+namespace kan {
+namespace {
+
+inline int64_t tune(int n, int64_t fallback) {
+  static int64_t values[16] = {};
+  if (!values[n]) { char name[8] = {'K', 'T', char('A' + n), 0}; const char* v = getenv(name); values[n] = v ? atoi(v) : -1; }
+  return values[n] < 0 ? fallback : values[n];
+}
+
+struct Range {
+  int64_t begin, end;
+  int count() const { return int(end - begin); }
+  Range part(int64_t first, int64_t most) const { return {first, first + at_most(most, end - first)}; }
+};
+
+template <class T>
+void fill_zero(T* to, int64_t count) {
+  std::memset(static_cast<void*>(to), 0, size_t(count) * sizeof(T));
+}
+
+// to[column][row] = from[row][column]
+template <class T>
+void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int rows, int columns) {
+  constexpr int L = kLanes<T>;
+  if ((columns == 1 && from_stride == 1) || (rows == 1 && to_stride == 1)) {
+    std::memcpy(to, from, sizeof(T) * rows * columns);
+  } else if (columns <= L / 8) {
+    for (int column = 0; column < columns; ++column)
+      for (int row = 0; row < rows; ++row)
+        to[column * to_stride + row] = from[row * from_stride + column];
+  } else if (rows <= L / 8) {
+    for (int row = 0; row < rows; ++row)
+      for (int column = 0; column < columns; ++column)
+        to[column * to_stride + row] = from[row * from_stride + column];
+  } else {
+    for (int row = 0; row < rows; row += L) {
+      for (int column = 0; column < columns; column += L) {
+        const int height = at_most(rows - row, L), width = at_most(columns - column, L);
+        const T* source = from + row * from_stride + column;
+        T* target = to + column * to_stride + row;
+        Vec<T> square[L];
+        KAN_UNROLL
+        for (int n = 0; n < L; ++n)
+          square[n] = n < height ? load(source + n * from_stride, width) : Vec<T>{};
+        transpose_square<T>(square);
+        KAN_UNROLL
+        for (int n = 0; n < L; ++n)
+          if (n < width) store(target + n * to_stride, square[n], height);
+      }
+    }
+  }
+}
+
+// Blocks of several (rows, width) arrays, each column as whole vectors of rows.
+template <class T>
+class Columns {
+ public:
+  Columns(Scratch& scratch, int64_t arrays, int most_columns, int most_rows)
+      : stride_(int(ceil_div(most_rows, kLanes<T>)) | 1),  // odd, so columns use all cache sets
+        array_stride_(int64_t(most_columns) * stride_),
+        data_(scratch.take<Vec<T>>(arrays * array_stride_)) {}
+
+  Vec<T>* column(int64_t array, int column) const {
+    return data_ + array * array_stride_ + int64_t(column) * stride_;
+  }
+
+  // Spare lanes are zero, or with `repeat` copy the last row, which is sure to be a fair input.
+  void read(const std::vector<const T*>& arrays, int64_t width, Range rows, Range columns,
+            bool repeat) const {
+    const int whole = rows.count() / kLanes<T>;
+    for (size_t array = 0; array < arrays.size(); ++array) {
+      const T* corner = arrays[array] + rows.begin * width + columns.begin;
+      if (whole * kLanes<T> < rows.count()) {
+        const T* last = corner + (rows.count() - 1) * width;
+        for (int n = 0; n < columns.count(); ++n)
+          column(array, n)[whole] = splat(repeat ? last[n] : T(0));
+        if (repeat && rows.count() == 1) continue;
+      }
+      transpose(corner, width, scalars(array), stride_ * kLanes<T>, rows.count(), columns.count());
+    }
+  }
+
+  void write(const std::vector<T*>& arrays, int64_t width, Range rows, Range columns) const {
+    for (size_t array = 0; array < arrays.size(); ++array)
+      transpose(scalars(array), stride_ * kLanes<T>,
+                arrays[array] + rows.begin * width + columns.begin, width, columns.count(),
+                rows.count());
+  }
+
+  void clear(int64_t arrays) const { fill_zero(data_, arrays * array_stride_); }
+
+ private:
+  T* scalars(int64_t array) const { return reinterpret_cast<T*>(column(array, 0)); }
+
+  int stride_;
+  int64_t array_stride_;
+  Vec<T>* data_;
+};
+
+// A term's multiple times its factors, for one vector of rows of one input.
+template <class T>
+KAN_INLINE Vec<T> monomial(const Term& term, const Columns<T>& points, int input, int vector) {
+  Vec<T> product = splat(T(term.multiple));
+  for (int factor : term.factors) product *= points.column(factor, input)[vector];
+  return product;
+}
+
+// Turns one input's `plan.dots`, array by array in `dots`, into its column of each result.
+template <class T>
+void combine_dots(const Plan& plan, const Columns<T>& points, const Columns<T>& dots,
+                  const Columns<T>& results, int input, int vectors) {
+  for (size_t result = 0; result < plan.inputs.size(); ++result) {
+    Vec<T>* sums = results.column(result, input);
+    bool first = true;
+    for (const Term& term : plan.inputs[result]) {
+      const Vec<T>* dot = dots.column(term.dot, input);
+      for (int v = 0; v < vectors; ++v)
+        sums[v] = (first ? Vec<T>{} : sums[v]) + monomial(term, points, input, v) * dot[v];
+      first = false;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kan
