@@ -1,0 +1,3 @@
+from kan_fast.cli import main
+
+raise SystemExit(main())
