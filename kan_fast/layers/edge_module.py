@@ -117,7 +117,7 @@ class EdgeModule(nn.Module):
         return _FUSED.get(type(activation))
 
     def _operands(self, x: Tensor) -> tuple[Tensor, Edges]:
-        """The input and the layer's tensors, cast as autocast asks and checked against each other."""
+        """The input and the layer's tensors, cast as autocast asks, and checked."""
         if not isinstance(x, Tensor | Jet):
             raise TypeError(f"expected a tensor, got {type(x).__name__}; use torch.as_tensor")
         grid, coefficients, scale, base = self.grid, self.coefficients, self.scale, self.base

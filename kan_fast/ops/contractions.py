@@ -1,5 +1,6 @@
 """What layers ask of their edge functions, for a plain input or for a jet."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,8 +10,9 @@ from kan_fast.backends.plan import Activation, Edges, Family, Plan, Term, make_p
 from kan_fast.ops import torch_state
 from kan_fast.ops.adjoint import collect
 from kan_fast.ops.checks import check_edges
-from kan_fast.ops.edges import evaluate
-from kan_fast.ops.jet import Jet
+from kan_fast.ops.edges import evaluate, point_gradients
+from kan_fast.ops.jet import Jet, follow
+from kan_fast.ops.series import Series
 from kan_fast.ops.taylor import Partials, chain_rule
 
 _VALUE: Partials = ((),)
@@ -22,7 +24,7 @@ def edge_sum(
     """`y[..., o] = sum_i factor[..., i] * phi[i, o](x[..., i])`."""
     check_edges(family, activation, edges, x)
     if isinstance(x, Jet):
-        return _on_jet(family, activation, edges, x, factor, elementwise=False)
+        return follow(_on_series, family, activation, edges, x, factor, False)
     of_factor = None if factor is None else _VALUE
     plan = _plan(family, activation, _VALUE, _VALUE, of_factor, False)
     return evaluate(plan, edges, (x,) if factor is None else (x, factor))[0]
@@ -32,22 +34,33 @@ def edge_values(family: Family, activation: Activation, edges: Edges, x: Tensor)
     """`y[..., i] = phi[i, 0](x[..., i])`, for edges with one output."""
     check_edges(family, activation, edges, x)
     if isinstance(x, Jet):
-        return _on_jet(family, activation, edges, x, None, elementwise=True)
+        return follow(_on_series, family, activation, edges, x, None, True)
     return evaluate(_plan(family, activation, _VALUE, _VALUE, None, True), edges, (x,), _ones(x))[0]
 
 
-def _on_jet(
-    family: Family, activation: Activation, edges: Edges, x: Jet, factor: Any, elementwise: bool
-) -> Any:
+def _on_series(
+    family: Family,
+    activation: Activation,
+    edges: Edges,
+    x: Series,
+    factor: Series | None,
+    elementwise: bool,
+) -> Series:
     points, of_x, of_factor = list(x.channels.values()), tuple(x.channels), None
     if factor is not None:
         points += factor.channels.values()
         of_factor = tuple(factor.channels)
     plan = _plan(family, activation, x.run.partials, of_x, of_factor, elementwise)
-    results = evaluate(plan, edges, points, _ones(points[0]) if elementwise else ())
-    if not elementwise:
-        x.run.record(plan, edges, points, results)
-    return x.like(dict(zip(_reached(x.run.partials, of_x, of_factor), results, strict=True)))
+    ones = _ones(x.value) if elementwise else ()
+
+    def compute(*weights: Any) -> Sequence[Tensor]:
+        return evaluate(plan, Edges(edges.grid, *weights), points, ones)
+
+    def write_rows(incoming: Sequence[Tensor], rows: Tensor) -> None:
+        point_gradients(plan, edges, points, ones, incoming, rows)
+
+    results = x.weighted(compute, [edges.coefficients, edges.scale, edges.base], write_rows)
+    return Series(x.run, dict(zip(_reached(x.run.partials, of_x, of_factor), results, strict=True)))
 
 
 def _ones(x: Tensor) -> tuple[Tensor]:

@@ -28,37 +28,88 @@ def evaluate(
     """Route one call. Backward rules pass the `forced` name that their forward call saw."""
     if forced is None:
         forced = selection.forced.name
-    operands = (*edges, *points, *cotangents)
+    operands: Sequence[Any] = (*edges, *points, *cotangents)
 
-    if obstacle := _obstacle_to_kernels(operands):
-        if forced not in ("", "reference"):
-            raise selection.refusal(forced, obstacle)
-        return _run(reference, plan, edges, points, cotangents)
-    if forced == "reference":
-        return _run(reference, plan, edges, points, cotangents)
+    if obstacle := _obstacle_to_kernels(edges.grid):
+        return _without_kernels(obstacle, forced, plan, edges, points, cotangents)
     if torch.compiler.is_compiling() or torch_state.dispatch_modes():
-        return _registered(plan.key, forced, *edges, list(points), list(cotangents))  # type: ignore[no-any-return]
+        if forced == "reference":
+            return _run(reference, plan, edges, points, cotangents)
+        return _registered(plan.key, forced, *edges, list(points), list(cotangents))
+    if not torch_state.all_plain(operands):
+        operands = tuple(map(torch_state.materialized, operands))
+        edges, points, cotangents = _split(operands, len(points))
+        if not torch_state.all_plain(operands):
+            obstacle = "the kernels take plain tensors, not subclasses, meta or batched ones"
+            return _without_kernels(obstacle, forced, plan, edges, points, cotangents)
 
     backend = selection.select(forced, points[0], plan, edges)
     if backend is not reference and torch.is_grad_enabled():
         for operand in operands:
             if operand is not None and operand.requires_grad:
-                return _Kernel.apply((plan, backend, forced, len(points)), *operands)  # type: ignore[no-any-return]
+                return _Kernel.apply((plan, backend, forced, len(points)), *operands)
     return _run(backend, plan, edges, points, cotangents)
 
 
-def _obstacle_to_kernels(operands: tuple[Any, ...]) -> str | None:
+def point_gradients(
+    plan: Plan,
+    edges: Edges,
+    points: Sequence[Tensor],
+    cotangents: Sequence[Tensor],
+    incoming: Sequence[Tensor],
+    rows: Tensor,
+) -> None:
+    """Fill `rows` with each point's weight gradient, given a gradient for each result of a plan."""
+    unwanted = (False,) * len(points), (False,) * len(cotangents)
+    pull = adjoint(plan, (True,) * len(incoming), *unwanted, True).pull
+    assert pull is not None
+    points, cotangents = (points, incoming) if plan.outputs else ([*points, *incoming], cotangents)
+    operands = [torch_state.materialized(t) for t in (*edges, *points, *cotangents)]
+    target = rows
+    if rows.dtype in HALF_TYPES:
+        operands, target = _widened(operands), torch.empty_like(rows, dtype=torch.float32)
+    edges, points, cotangents = _split(operands, len(points))
+    name = selection.forced.name if torch_state.all_plain(operands) else "reference"
+    with torch.autocast(rows.device.type, enabled=False):
+        backend = selection.select(name, points[0], pull, edges)
+        backend.point_gradients(pull, edges, points, cotangents, target)
+    if target is not rows:
+        rows.copy_(target)
+
+
+def _obstacle_to_kernels(grid: Tensor) -> str | None:
     if torch_state.transformed():
         return "torch.func and forward-mode differentiation need plain torch operations"
-    if operands[0].requires_grad:
+    if grid.requires_grad:
         return "the kernels do not differentiate the grid"
     if torch.compiler.is_compiling():
         return "an exported graph holds no custom operator" if torch_state.exporting() else None
-    if torch.jit.is_tracing():
+    if torch_state.tracing():
         return "a traced graph holds no custom operator"
-    if not torch_state.all_plain(operands) and not torch_state.dispatch_modes():
-        return "the kernels take plain tensors, not subclasses or batched gradients"
     return None
+
+
+def _without_kernels(
+    obstacle: str,
+    forced: str,
+    plan: Plan,
+    edges: Edges,
+    points: Sequence[Tensor],
+    cotangents: Sequence[Tensor],
+) -> list[Tensor]:
+    if forced not in ("", "reference"):
+        raise selection.refusal(forced, obstacle)
+    return _run(reference, plan, edges, points, cotangents)
+
+
+def _split(
+    operands: Sequence[Any], point_count: int
+) -> tuple[Edges, Sequence[Tensor], Sequence[Tensor]]:
+    return Edges(*operands[:4]), operands[4 : 4 + point_count], operands[4 + point_count :]
+
+
+def _widened(operands: Sequence[Tensor | None]) -> list[Any]:
+    return [None if tensor is None else tensor.float() for tensor in operands]
 
 
 def _run(
@@ -68,15 +119,12 @@ def _run(
     points: Sequence[Tensor],
     cotangents: Sequence[Tensor],
 ) -> list[Tensor]:
-    dtype = points[0].dtype
-    if dtype not in HALF_TYPES or backend.TAKES_HALF:
+    x = points[0]
+    if x.dtype not in HALF_TYPES or backend.TAKES_HALF:
         return backend.run(plan, edges, points, cotangents)
-    wide = Edges(*(None if tensor is None else tensor.float() for tensor in edges))  # type: ignore[arg-type]
-    with torch.autocast(points[0].device.type if not points[0].is_meta else "cpu", enabled=False):
-        results = backend.run(
-            plan, wide, [p.float() for p in points], [g.float() for g in cotangents]
-        )
-    return [result.to(dtype) for result in results]
+    wide = _split(_widened([*edges, *points, *cotangents]), len(points))
+    with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
+        return [result.to(x.dtype) for result in backend.run(plan, *wide)]
 
 
 def _backward(
@@ -88,9 +136,8 @@ def _backward(
     incoming: Sequence[Tensor | None],
 ) -> Gradients:
     """The gradient in each operand: grid, three weights, points, cotangents. `wanted` likewise."""
-    edges = Edges(*operands[:4])
+    edges, points, cotangents = _split(operands, point_count)
     split = 4 + point_count
-    points, cotangents = operands[4:split], operands[split:]
     wanted_operands = tuple(wanted[4:split]), tuple(wanted[split:])
     gradients: Gradients = [None] * len(operands)
 
@@ -150,11 +197,8 @@ def _pull(
     if not (step.weights and torch.is_grad_enabled()):
         return evaluate(plan, edges, points, cotangents, forced)
     if plan.family.kind == "wavelet":  # not linear in its weights, so no plan differentiates this
-        if forced:
-            raise selection.refusal(
-                forced, "a wavelet's weight gradient is differentiated in torch"
-            )
-        return _run(reference, plan, edges, points, cotangents)
+        obstacle = "a wavelet's weight gradient is differentiated in torch"
+        return _without_kernels(obstacle, forced, plan, edges, points, cotangents)
     if edges.scale is None:
         return evaluate(plan, edges, points, cotangents, forced)
     # To be differentiated again, the product of scale and coefficients is left to torch.
@@ -174,8 +218,7 @@ class _Kernel(torch.autograd.Function):
         plan, backend, _, point_count = ctx.call = call
         ctx.save_for_backward(*operands)
         ctx.set_materialize_grads(False)
-        split = 4 + point_count
-        return tuple(_run(backend, plan, Edges(*operands[:4]), operands[4:split], operands[split:]))
+        return tuple(_run(backend, plan, *_split(operands, point_count)))
 
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor | None) -> Any:

@@ -1,269 +1,181 @@
-"""A value together with its partial derivatives, which flows through a module like a tensor.
+"""The stand-in for a tensor that carries a series through a user's module.
 
-A jet is not a tensor, so no operation can drop its derivatives unnoticed: one that has no rule
-here raises `NoRule`.
+It has no data of its own, so no operation can drop its derivatives unnoticed: one that has no
+rule marks the run as failed and raises.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from kan_fast.ops.elementwise import DERIVATIVES, power_derivatives
-from kan_fast.ops.taylor import Partial, Partials, chain_rule, product_rule
-
-
-class NoRule(Exception):  # noqa: N818
-    """The operation has no Taylor rule, so the caller turns to autograd."""
+from kan_fast.ops.rules import MAY_ALIAS, RULES, Rule
+from kan_fast.ops.series import NoRuleError, Series, aligned
 
 
-class Run:
-    """What the jets of one pass through a model share."""
+class _Memory:
+    """What tensors that may be views of one another would share."""
 
-    def __init__(self, partials: Partials, tape: list[tuple[Any, ...]] | None = None) -> None:
-        self.partials = partials  # closed under lowering the order, lowest first
-        self.order = len(partials[-1])
-        self.tape = tape  # if given, gets each call that has weights
-        self.grad_enabled = torch.is_grad_enabled()
-
-    def record(self, *call: Any) -> None:
-        if self.tape is not None:
-            self.tape.append(call)
+    def __init__(self) -> None:
+        self.writes = 0
 
 
-def _value_property(name: str) -> Any:
-    return property(lambda jet: getattr(jet.channels[()], name))
+def _of_value(name: str) -> Any:
+    return property(lambda jet: getattr(jet.series.value, name))
+
+
+def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
+    def method(jet: Any, *others: Any) -> Any:
+        return _operate(name, (*others, jet) if reflected else (jet, *others), {})
+
+    return method
 
 
 class Jet:
-    """`channels` maps each partial that is not zero to a tensor of the value's shape."""
+    """An update in place gives the jet a new series. Its views, which would have changed with it,
+    are then out of date, and fail the run if they are used."""
 
-    def __init__(self, run: Run, channels: dict[Partial, Tensor]) -> None:
-        self.run, self.channels = run, channels
+    def __init__(self, series: Series, memory: _Memory | None = None) -> None:
+        self.series = series
+        self.memory = _Memory() if memory is None else memory
+        self.writes_seen = self.memory.writes
 
-    def like(self, channels: dict[Partial, Tensor]) -> "Jet":
-        if torch.is_grad_enabled() != self.run.grad_enabled:
-            raise NoRule("inside no_grad or an autograd.Function, autograd defines the derivative")
-        return Jet(self.run, channels)
+    def current(self) -> Series:
+        if self.writes_seen != self.memory.writes:
+            raise NoRuleError("a view of a tensor that has been changed in place")
+        return self.series
 
-    shape, dtype, device = map(_value_property, ("shape", "dtype", "device"))
-    ndim, dim, size, is_floating_point = map(
-        _value_property, ("ndim", "dim", "size", "is_floating_point")
-    )
+    def refusal(self, reason: str) -> NoRuleError:
+        self.series.run.failed = True
+        return NoRuleError(reason)
+
+    shape, dtype, device = _of_value("shape"), _of_value("dtype"), _of_value("device")
+    ndim, dim, size = _of_value("ndim"), _of_value("dim"), _of_value("size")
+    numel, is_cuda = _of_value("numel"), _of_value("is_cuda")
+    is_floating_point = _of_value("is_floating_point")
+
+    __add__, __radd__, __iadd__ = _method("add"), _method("add", True), _method("add_")
+    __sub__, __rsub__, __isub__ = _method("sub"), _method("sub", True), _method("sub_")
+    __mul__, __rmul__, __imul__ = _method("mul"), _method("mul", True), _method("mul_")
+    __truediv__, __rtruediv__ = _method("div"), _method("div", True)
+    __itruediv__, __pow__, __ipow__ = _method("div_"), _method("pow"), _method("pow_")
+    __neg__, __abs__, __matmul__ = _method("neg"), _method("abs"), _method("matmul")
+    __lt__, __le__, __gt__, __ge__ = _method("lt"), _method("le"), _method("gt"), _method("ge")
+    __getitem__, __setitem__ = _method("__getitem__"), _method("overwritten_")
+    # Every object has these; with no rule, they fail the run.
+    __bool__, __eq__, __ne__ = _method("bool"), _method("eq"), _method("ne")
+    __hash__ = object.__hash__
+
+    def __len__(self) -> int:
+        return len(self.series.value)
+
+    def __repr__(self) -> str:
+        return f"Jet({self.series.value!r})"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.removesuffix("_") not in RULES:
+            raise AttributeError(name)
+        return lambda *args, **kwargs: _operate(name, (self, *args), kwargs)
 
     @classmethod
     def __torch_function__(
         cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        name = function.__name__.strip("_")
-        # In-place methods of tensors, such as `add_`, would have to turn a tensor into a jet.
-        if function.__name__.endswith("_") and not function.__name__.startswith("__"):
-            raise NoRule(function.__name__)
-        return _apply(name, *args, **(kwargs or {}))
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        if name not in _RULES and name not in _LINEAR and name not in DERIVATIVES:
-            raise NoRule(name)
-        return lambda *args, **kwargs: _apply(name, self, *args, **kwargs)
-
-    def __len__(self) -> int:
-        return len(self.channels[()])
-
-    def __getitem__(self, index: Any) -> Any:
-        return _each(self, lambda channel: channel[index])
-
-    def __neg__(self) -> Any:
-        return _each(self, torch.neg)
-
-    def __add__(self, other: Any) -> Any:
-        return _add(self, other)
-
-    def __sub__(self, other: Any) -> Any:
-        return _add(self, -other)
-
-    def __rsub__(self, other: Any) -> Any:
-        return _add(-self, other)
-
-    def __mul__(self, other: Any) -> Any:
-        return _multiply(self, other)
-
-    def __truediv__(self, other: Any) -> Any:
-        return _divide(self, other)
-
-    def __rtruediv__(self, other: Any) -> Any:
-        return _divide(other, self)
-
-    def __pow__(self, exponent: Any) -> Any:
-        return _power(self, exponent)
-
-    def __matmul__(self, matrix: Any) -> Any:
-        return _apply("matmul", self, matrix)
-
-    def _refuse(self, *_: Any) -> Any:
-        raise NoRule("a comparison, a branch on the value, or an update in place")
-
-    __radd__, __rmul__ = __add__, __mul__
-    __bool__ = __eq__ = __ne__ = __setitem__ = _refuse
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refuse
-    __hash__ = object.__hash__
+        return _operate(function.__name__, args, kwargs or {})
 
 
-# Tensor methods that are linear in their first argument, and so act on each channel alike.
-_LINEAR = frozenset(
-    ["chunk", "clone", "contiguous", "double", "expand", "flatten", "float", "index_select", "matmul", "mean", "movedim", "narrow", "neg", "permute", "repeat", "repeat_interleave", "reshape", "select", "split", "squeeze", "sum", "transpose", "unbind", "unflatten", "unsqueeze", "view"]
+def _new_tensor_jet(cls: Any, series: Series, memory: _Memory | None = None) -> Any:
+    value = series.value
+    return Tensor._make_wrapper_subclass(cls, value.shape, dtype=value.dtype, device=value.device)
+
+
+def _refuse_dispatch(
+    cls: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    raise _first_jet([*args, *(kwargs or {}).values()]).refusal(str(function))
+
+
+# A jet that passes `isinstance(x, Tensor)`, so that the model takes its usual branches.
+# `torch.compile` cannot trace it and gets the plain class.
+TensorJet: type[Jet] = type(
+    "TensorJet",
+    (Jet, Tensor),
+    {"__new__": _new_tensor_jet, "__torch_dispatch__": classmethod(_refuse_dispatch)},
 )
 
 
-def _apply(name: str, *args: Any, **kwargs: Any) -> Any:
-    if kwargs.pop("inplace", False) or "out" in kwargs or not args:
-        raise NoRule(name)
-    if name in _RULES:
-        return _RULES[name](*args, **kwargs)
-    jet, *rest = args
-    if isinstance(jet, Jet) and not any(isinstance(other, Jet) for other in rest):
-        if name in _LINEAR:
-            return _each(jet, lambda channel: getattr(channel, name)(*rest, **kwargs))
-        if name in DERIVATIVES and not rest and not kwargs:
-            return _compose(jet, DERIVATIVES[name](jet.channels[()], jet.run.order))
-    raise NoRule(name)
+def follow(rule: Rule, *args: Any) -> Any:
+    """Apply a rule to arguments among which is a jet."""
+    return _apply(rule, args, {}, aliases=False, in_place=False)
 
 
-def _each(jet: Jet, function: Callable[[Tensor], Any]) -> Any:
-    channels = {partial: function(channel) for partial, channel in jet.channels.items()}
-    if isinstance(channels[()], Tensor):
-        return jet.like(channels)
-    pieces = range(len(channels[()]))
-    return tuple(jet.like({p: split[n] for p, split in channels.items()}) for n in pieces)
+def _operate(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    suffixed = name.endswith("_") and not name.endswith("__")
+    name = name[:-1] if suffixed else name
+    options = {key: value for key, value in kwargs.items() if key != "inplace"}
+    in_place = suffixed or kwargs.get("inplace", False)
+    return _apply(RULES.get(name), args, options, name in MAY_ALIAS, in_place)
 
 
-def _sums(jet: Jet, products: Callable[[Partial], list[tuple[int, list[Tensor]]]]) -> Jet:
-    """The jet whose channels are sums of (multiple, tensors to multiply)."""
-    channels = {}
-    for partial in jet.run.partials:
-        for multiple, (first, *others) in products(partial):
-            term = math.prod(others, start=first)
-            if partial in channels:
-                channels[partial] = torch.add(channels[partial], term, alpha=multiple)
-            else:
-                channels[partial] = term if multiple == 1 else multiple * term
-    return jet.like(channels)
-
-
-def _compose(jet: Jet, derivatives: list[Tensor]) -> Jet:
-    """f(jet), given f's derivatives at its value; those past the end of the list are zero."""
-    present = tuple(jet.channels)
-    return _sums(
-        jet,
-        lambda partial: [
-            (multiple, [derivatives[order]] + [jet.channels[part] for part in inner])
-            for multiple, order, inner, _ in chain_rule(partial, present, ((),))
-            if order < len(derivatives)
-        ],
-    )
-
-
-def _add(left: Any, right: Any) -> Jet:
-    if not isinstance(left, Jet):
-        left, right = right, left
-    channels = dict(left.channels)
-    for partial, channel in right.channels.items() if isinstance(right, Jet) else [((), right)]:
-        channels[partial] = channels[partial] + channel if partial in channels else channel
-    value = channels[()]
-    return left.like({p: c.to(value.dtype).expand_as(value) for p, c in channels.items()})
-
-
-def _multiply(left: Any, right: Any) -> Any:
-    if not isinstance(left, Jet):
-        left, right = right, left
-    if not isinstance(right, Jet):
-        return _each(left, lambda channel: channel * right)
-    of_left, of_right = tuple(left.channels), tuple(right.channels)
-    return _sums(
-        left,
-        lambda partial: [
-            (multiple, [left.channels[a], right.channels[b]])
-            for multiple, a, b in product_rule(partial, of_left, of_right)
-        ],
-    )
-
-
-def _divide(left: Any, right: Any) -> Any:
-    if isinstance(right, Jet):
-        return _multiply(_power(right, -1), left)
-    return _each(left, lambda channel: channel / right)
-
-
-def _power(jet: Any, exponent: Any) -> Jet:
-    if not isinstance(exponent, int | float):
-        raise NoRule("a power whose exponent is a tensor")
-    return _compose(jet, power_derivatives(jet.channels[()], exponent, jet.run.order))
-
-
-def _linear(jet: Any, weight: Any, bias: Any = None) -> Jet:
-    if not isinstance(jet, Jet) or isinstance(weight, Jet) or isinstance(bias, Jet):
-        raise NoRule("a linear map that depends on the input")
-    channels = {
-        partial: functional.linear(channel, weight, None if partial else bias)
-        for partial, channel in jet.channels.items()
-    }
-    jet.run.record(None, (weight, bias), list(jet.channels.values()), list(channels.values()))
-    return jet.like(channels)
-
-
-def _join(function: Callable[..., Tensor], pieces: Sequence[Any], dim: int) -> Jet:
-    jet = next(piece for piece in pieces if isinstance(piece, Jet))
-    tables = [piece.channels if isinstance(piece, Jet) else {(): piece} for piece in pieces]
-    return jet.like(
-        {
-            p: function([t[p] if p in t else torch.zeros_like(t[()]) for t in tables], dim)
-            for p in jet.run.partials
-            if any(p in table for table in tables)
-        }
-    )
-
-
-def _layer_norm(
-    jet: Any, shape: Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
+def _apply(
+    rule: Rule | None, args: Sequence[Any], kwargs: dict[str, Any], aliases: bool, in_place: bool
 ) -> Any:
-    axes = tuple(range(-len(shape), 0))
-    centred = jet - jet.mean(axes, keepdim=True)
-    y = centred * ((centred * centred).mean(axes, keepdim=True) + eps) ** -0.5
-    y = y if weight is None else y * weight
-    return y if bias is None else y + bias
+    jet = _first_jet([*args, *kwargs.values()])
+    run = jet.series.run
+    try:
+        # The model runs with gradients on. Where it turns them off, or inside an
+        # autograd.Function, the derivative is whatever autograd says.
+        if rule is None or "out" in kwargs or not torch.is_grad_enabled():
+            raise NoRuleError
+        operands = [_unwrapped(argument, jet) for argument in args]
+        options = {key: _unwrapped(value, jet) for key, value in kwargs.items()}
+        if run.keep_graph:
+            result = rule(*operands, **options)
+        else:
+            with torch.no_grad():
+                result = rule(*operands, **options)
+        if in_place:
+            return _update(args[0], result)
+        return _wrapped(result, type(jet), jet.memory if aliases else None)
+    except Exception:
+        run.failed = True
+        raise
 
 
-def _convert(jet: Any, *args: Any, **kwargs: Any) -> Any:
-    converted = _each(jet, lambda channel: channel.to(*args, **kwargs))
-    if not converted.is_floating_point():
-        raise NoRule("a conversion to integers")
-    return converted
+def _first_jet(arguments: Sequence[Any]) -> Any:
+    for argument in arguments:
+        jet = _first_jet(argument) if isinstance(argument, list | tuple) else argument
+        if isinstance(jet, Jet):
+            return jet
+    return None
 
 
-def _dropout(jet: Jet, p: float = 0.5, training: bool = True) -> Any:
-    if not training:
-        return jet
-    return jet * functional.dropout(torch.ones_like(jet.channels[()]), p)
+def _unwrapped(argument: Any, first: Jet) -> Any:
+    if type(argument) is list or type(argument) is tuple:
+        return type(argument)([_unwrapped(item, first) for item in argument])
+    if not isinstance(argument, Jet):
+        return argument
+    if argument.series.run is not first.series.run:
+        raise argument.refusal("a tensor that was kept from another call")
+    return argument.current()
 
 
-_RULES: dict[str, Callable[..., Any]] = {
-    "add": _add,
-    "sub": lambda left, right: _add(left, -right),
-    "mul": _multiply,
-    "div": _divide,
-    "pow": _power,
-    "square": lambda jet: _multiply(jet, jet),
-    "sqrt": lambda jet: _power(jet, 0.5),
-    "rsqrt": lambda jet: _power(jet, -0.5),
-    "reciprocal": lambda jet: _power(jet, -1),
-    "to": _convert,
-    "linear": _linear,
-    "cat": lambda pieces, dim=0: _join(torch.cat, pieces, dim),
-    "stack": lambda pieces, dim=0: _join(torch.stack, pieces, dim),
-    "layer_norm": _layer_norm,
-    "dropout": _dropout,
-}
+def _wrapped(result: Any, kind: type[Jet], memory: _Memory | None) -> Any:
+    if isinstance(result, tuple):
+        return tuple([_wrapped(piece, kind, memory) for piece in result])
+    if not isinstance(result, Series):
+        return result
+    if isinstance(result.value, Jet) or not result.value.is_floating_point():
+        raise NoRuleError("weights that depend on the input, or a value that is not real")
+    return kind(result, memory)
+
+
+def _update(target: Any, result: Any) -> Jet:
+    if not isinstance(target, Jet) or result.value.shape != target.shape:
+        raise NoRuleError("a plain tensor cannot take on derivatives")
+    channels = {**result.channels, (): result.value.to(target.dtype)}
+    target.series = aligned(result.run, channels)
+    target.memory.writes += 1
+    target.writes_seen = target.memory.writes
+    return target

@@ -13,9 +13,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _transforms_active = torch._C._are_functorch_transforms_active
-_is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 
 any_autocast = torch._C._is_any_autocast_enabled
+tracing = torch._C._is_tracing
 dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
@@ -31,11 +31,26 @@ def exporting() -> bool:
 
 def all_plain(tensors: Iterable[Tensor | None]) -> bool:
     """Whether each tensor's values lie at its `data_ptr`, with no subclass to be told."""
-    for tensor in tensors:
-        if tensor is not None and type(tensor) is not Parameter:
-            if type(tensor) is not Tensor or _is_legacy_batched(tensor) or tensor.is_neg():
+    try:
+        for tensor in tensors:
+            if tensor is not None and (
+                (type(tensor) is not Parameter and type(tensor) is not Tensor)
+                or (not tensor.data_ptr() and tensor.numel())  # meta, or zeros with no storage
+                or tensor.is_neg()
+            ):
                 return False
+    except RuntimeError:  # sparse and batched tensors have no pointer
+        return False
     return True
+
+
+def materialized(tensor: Tensor | None) -> Any:
+    """A sparse, lazily negated or lazily zero tensor written out; any other as it is."""
+    if tensor is None:
+        return None
+    if tensor.layout is not torch.strided:
+        return tensor.to_dense()
+    return tensor.clone() if tensor._is_zerotensor() or tensor.is_neg() else tensor
 
 
 def will_be_used(node: Any) -> bool:

@@ -1,0 +1,81 @@
+"""Mixed partials by repeated backward passes, for models that a jet cannot follow."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kan_fast.ops.norms import ElementaryLayerNorm
+from kan_fast.ops.taylor import Partial, Partials, closure
+
+
+def by_autograd(
+    model: Callable[[Tensor], Tensor], x: Tensor, wanted: Partials
+) -> tuple[Tensor, ...]:
+    keep_graph = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.enable_grad():
+        x = x.clone().requires_grad_()
+        with ElementaryLayerNorm():
+            y = model(x.clone())  # a copy, which the model may change in place
+        if not isinstance(y, Tensor) or y.shape[: x.ndim - 1] != x.shape[:-1]:
+            raise ValueError("the model must return one tensor, with a row for each row of x")
+        if any(wanted):
+            _check_dependence(y, x)
+        found = {(): y}
+        gradients: dict[Partial, Tensor] = {}  # of each found partial, (*, outputs, columns)
+        for partial in closure(wanted)[1:]:
+            lower = partial[:-1]
+            if lower not in gradients:
+                if lower:
+                    check_differentiable(found[lower])
+                gradients[lower] = _row_gradients(found[lower], x)
+            found[partial] = gradients[lower][..., partial[-1]].reshape(y.shape)
+    return tuple(found[p] if keep_graph else found[p].detach() for p in wanted)
+
+
+def _row_gradients(y: Tensor, x: Tensor) -> Tensor:
+    outputs = y[..., None].flatten(x.ndim - 1).unbind(-1)
+    if not y.requires_grad:  # a constant, such as the slope of a step
+        return torch.stack([torch.zeros_like(x)] * len(outputs), -2)
+    # With a seed that needs a gradient, `once_differentiable` always leaves its mark in the graph.
+    seed = torch.ones_like(outputs[0], requires_grad=True)
+    gradients = [
+        torch.autograd.grad(output, x, seed, create_graph=True, materialize_grads=True)[0]
+        for output in outputs
+    ]
+    return torch.stack(gradients, -2)
+
+
+def _check_dependence(y: Tensor, x: Tensor) -> None:
+    """The first row of y must depend on x, and on no other row of it."""
+    gradient = None
+    if y.requires_grad:
+        first = y[..., None].flatten(x.ndim - 1)[None].flatten(0, -2)[:1]
+        (gradient,) = torch.autograd.grad(first.sum(), x, retain_graph=True, allow_unused=True)
+    if gradient is None:
+        raise ValueError(
+            "the model's output is not connected to x in autograd; remove any detach, "
+            "no_grad or trip through NumPy"
+        )
+    if (gradient.reshape(-1, x.shape[-1])[1:].abs() > 0).any():
+        raise ValueError(
+            "the model mixes rows, so a row has no derivative of its own; put batch "
+            "normalisation in eval mode, and scale the inputs by fixed numbers"
+        )
+
+
+def check_differentiable(*gradients: Tensor) -> None:
+    """`autograd.grad` would pass over a backward pass that cannot be differentiated."""
+    pending: list[Any] = [gradient.grad_fn for gradient in gradients]
+    seen = {None}
+    while pending:
+        if (node := pending.pop()) in seen:
+            continue
+        if node.name() == "torch::autograd::Error":
+            raise RuntimeError(
+                "the model holds a once_differentiable autograd.Function, which has no second "
+                "derivative; write its backward in torch operations and remove the decorator"
+            )
+        seen.add(node)
+        pending += [earlier for earlier, _ in node.next_functions]
