@@ -2,6 +2,8 @@
 
 from kan_fast import bases
 from kan_fast.backends.selection import available_backends, use_backend
+from kan_fast.grid.refine import refine
+from kan_fast.grid.update import update_grid
 from kan_fast.layers.grouped import GroupedKANLinear, KANActivation
 from kan_fast.layers.linear import KANLinear
 from kan_fast.layers.network import KAN
@@ -17,5 +19,7 @@ __all__ = [
     "available_backends",
     "bases",
     "derivatives",
+    "refine",
+    "update_grid",
     "use_backend",
 ]

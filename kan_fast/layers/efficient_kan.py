@@ -7,6 +7,7 @@ from torch import Tensor
 
 from kan_fast.bases import BSpline
 from kan_fast.layers.edge_module import EdgeModule
+from kan_fast.layers.regrid import Ranks, move_knots, samples_of, spline_layers
 
 # Their name -> ours, and the permutation from their axes (outputs first) to ours.
 _STATE_KEYS = {
@@ -56,6 +57,11 @@ class EfficientKANNames(EdgeModule):
         """The least-squares coefficients (out, in, size) of curves through y (rows, in, out)."""
         inverse = torch.linalg.pinv(self.b_splines(x).transpose(0, 1))  # lstsq needs full rank
         return (inverse @ y.transpose(0, 1)).permute(2, 0, 1).contiguous()
+
+    def update_grid(self, x: Tensor, margin: float = 0.01, *, distributed: Ranks = True) -> None:
+        """`kan_fast.update_grid` for this layer alone. A basis with no knots stays as it is."""
+        if name := spline_layers(self).get(self):
+            move_knots(self, name, samples_of(self, x), margin, distributed)
 
     def regularization_loss(
         self, regularize_activation: float = 1.0, regularize_entropy: float = 1.0

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from kan_fast.arguments import check_integer
 from kan_fast.layers.edge_module import BaseActivation, GridRange
 from kan_fast.layers.linear import KANLinear
+from kan_fast.layers.regrid import restored_on_failure, spline_layers
 
 Width = int | Sequence[int]
 
@@ -67,7 +68,15 @@ class KAN(nn.Module):
 
     def forward(self, x: Tensor, update_grid: bool = False) -> Tensor:
         """With `update_grid`, each layer first moves its knots to the input that it gets."""
+        if not update_grid:
+            return self._through_layers(x, False)
+        with restored_on_failure(spline_layers(self)):
+            return self._through_layers(x, True)
+
+    def _through_layers(self, x: Tensor, update_grid: bool) -> Tensor:
         for index, layer in enumerate(self.layers):
+            if update_grid and isinstance(layer, KANLinear):
+                layer.update_grid(x)
             x = layer(x)
             if index < len(self.product_nodes) and (products := self.product_nodes[index]):
                 sums = x.shape[-1] - 2 * products

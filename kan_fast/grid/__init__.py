@@ -1,0 +1,1 @@
+"""Grid extension: finer or coarser grids, and knots that follow the activations."""

@@ -1,0 +1,116 @@
+"""Runs any model to show each of its layers the inputs that it gets."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DataParallel, DistributedDataParallel
+
+from kan_fast.layers.edge_module import EdgeModule
+from kan_fast.layers.regrid import NoRowsError, Ranks, samples_of
+
+
+def unwrapped(model: nn.Module, ranks: Ranks) -> tuple[nn.Module, Ranks]:
+    """The module inside any parallel wrapper, which would run replicas or send buffers."""
+    model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
+    if isinstance(model, DistributedDataParallel):
+        return model.module, model.process_group if ranks is True else ranks
+    return model.module if isinstance(model, DataParallel) else model, ranks
+
+
+def visit_in_order(
+    model: nn.Module,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+    layers: Collection[EdgeModule],
+    visit: Callable[[EdgeModule, Tensor], None],
+) -> tuple[Any, Any]:
+    """Call `visit(layer, samples)` once for each layer that the model calls; it may change it.
+
+    The samples are those of all the layer's calls, taken after the layers that come before it
+    have been visited. Returns the model's outputs before and after.
+    """
+    calls: Counter[EdgeModule] = Counter()  # of the layers that are still to be visited
+    gathered: dict[EdgeModule, list[Tensor]] = {}
+    idle: list[NoRowsError] = []
+
+    def count(layer: EdgeModule, x: Tensor) -> None:
+        calls[layer] += 1
+
+    # A layer that is called once is visited on the spot. One that is called again holds up all
+    # others for the rest of the pass, since its samples are only complete at the end.
+    def advance(layer: EdgeModule, x: Tensor) -> None:
+        if layer not in calls or (gathered and layer not in gathered):
+            return
+        if calls[layer] > 1:
+            gathered.setdefault(layer, []).append(samples_of(layer, x).clone())
+        else:
+            finish(layer, samples_of(layer, x))
+
+    def finish(layer: EdgeModule, samples: Tensor) -> None:
+        del calls[layer]
+        try:
+            visit(layer, samples)
+        except NoRowsError as error:  # such as an expert that was sent no row
+            idle.append(error)
+
+    def run(watch: Callable[[EdgeModule, Tensor], None]) -> Any:
+        with _watching(layers, watch), torch.random.fork_rng(gpus, device_type="cuda"):
+            return model(*map(_copied, arguments), **{k: _copied(v) for k, v in keywords.items()})
+
+    gpus = {layer.grid.device for layer in layers if layer.grid.is_cuda}
+    with torch.no_grad(), _evaluating(model):
+        before = run(count)
+        if not (called := len(calls)):
+            raise ValueError(
+                "the model called none of its spline layers on this input; call a layer as "
+                "layer(x), not layer.forward(x)"
+            )
+        after = run(advance)
+        while gathered:
+            layer, parts = gathered.popitem()
+            finish(layer, torch.cat(parts))
+            after = run(advance)
+    if len(idle) == called:
+        raise idle[0]
+    return before, after
+
+
+def _copied(argument: Any) -> Any:
+    """A model may change its input in place, and it runs more than once."""
+    return argument.clone() if isinstance(argument, Tensor) else argument
+
+
+@contextmanager
+def _watching(
+    layers: Collection[EdgeModule], watch: Callable[[EdgeModule, Tensor], None]
+) -> Iterator[None]:
+    def hook(layer: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        watch(layer, arguments[0] if arguments else keywords["x"])
+
+    handles = [layer.register_forward_pre_hook(hook, with_kwargs=True) for layer in layers]
+    try:
+        yield
+    finally:
+        for handle in handles:
+            handle.remove()
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    """No dropout, no batch statistics, and no compiled code, which would skip new hooks."""
+    training = [module for module in model.modules() if module.training]
+    try:
+        for module in training:
+            module.training = False
+        with ExitStack() as stack:
+            if "torch._dynamo" in sys.modules:  # else nothing is compiled, and it is slow to load
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            yield
+    finally:
+        for module in training:
+            module.training = True

@@ -1,0 +1,135 @@
+"""The step that moves one layer's knots, shared by `kan_fast.grid` and the layers' own methods."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from kan_fast.bases import BSpline
+from kan_fast.layers.edge_module import EdgeModule
+from kan_fast.ops.knots import Array, adapted_knots
+from kan_fast.ops.refit import refit, to_array
+
+# Whose rows count: those of every process, if there are several; this one's alone; or a group's.
+Ranks: TypeAlias = "bool | dist.ProcessGroup"
+
+
+class NoRowsError(ValueError):
+    """A layer was called on an empty batch."""
+
+
+def kan_layers(model: nn.Module) -> dict[EdgeModule, str]:
+    """Each KAN layer in the model, once, and what to call it in a message."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"expected a module that holds KAN layers, got {type(model).__name__}")
+    layers = {
+        module: f"layer {name!r}" if name else "the layer"
+        for name, module in model.named_modules()
+        if isinstance(module, EdgeModule)
+    }
+    if not layers:
+        raise ValueError(f"this {type(model).__name__} holds no kan_fast layer")
+    return layers
+
+
+def spline_layers(model: nn.Module) -> dict[EdgeModule, str]:
+    """The layers that have knots, checked to be fit for refitting."""
+    layers = {k: name for k, name in kan_layers(model).items() if isinstance(k.basis, BSpline)}
+    check_own_coefficients(layers)
+    return layers
+
+
+def check_own_coefficients(layers: dict[EdgeModule, str]) -> None:
+    owners: dict[int, str] = {}
+    for layer, name in layers.items():
+        coefficients = layer.coefficients
+        if coefficients.is_meta:
+            raise ValueError(f"{name} is on the meta device, so it has no curves to keep")
+        if not isinstance(coefficients, nn.Parameter):
+            raise ValueError(
+                f"the coefficients of {name} are computed from other tensors, so they cannot be "
+                "replaced; remove the parametrization, pruning mask or sharding first"
+            )
+        for tensor in (coefficients, layer.grid):
+            if (owner := owners.setdefault(id(tensor), name)) != name:
+                raise ValueError(
+                    f"{owner} and {name} share their coefficients or their grid, so refitting one "
+                    "would change the other; use one layer in both places instead"
+                )
+
+
+@contextmanager
+def restored_on_failure(layers: Iterable[EdgeModule]) -> Iterator[None]:
+    tensors = [t.detach() for layer in layers for t in (layer.grid, layer.coefficients)]
+    saved = [tensor.clone() for tensor in tensors]
+    try:
+        yield
+    except BaseException:  # Ctrl-C too
+        for tensor, before in zip(tensors, saved, strict=True):
+            if not torch.equal(tensor, before):  # a needless write would spoil a pending backward
+                tensor.copy_(before)
+        raise
+
+
+def samples_of(layer: EdgeModule, x: Tensor) -> Tensor:
+    """What each row of the grid sees in a call on x, which is checked as that call would."""
+    x = layer._operands(x)[0]
+    return layer.samples((x if isinstance(x, Tensor) else x.channels[()]).detach())
+
+
+def ordered_samples(layer: EdgeModule, name: str, samples: Tensor, ranks: Ranks) -> Array:
+    """(rows, inputs) samples as (inputs, rows), ascending. All the ranks get the same, or raise."""
+    if ranks is not False and dist.is_available() and dist.is_initialized():
+        samples = _pooled(samples, None if ranks is True else ranks)
+    if not len(samples):
+        raise NoRowsError(f"the input of {name} has no rows to place its knots by")
+    ordered = to_array(samples.to(layer.grid.dtype)).T.copy()
+    ordered.sort()  # NaN goes last
+    if not np.isfinite(ordered[:, :: max(1, len(samples) - 1)]).all():
+        column = np.isfinite(ordered).all(1).argmin()
+        width = layer.in_features // len(ordered)  # a KANActivation pools runs of columns
+        if width > 1:
+            column = column * width + int((~samples[:, column].isfinite()).nonzero()[0]) % width
+        raise ValueError(
+            f"column {column} of the input of {name} holds NaN or infinity; drop or fill those "
+            "rows. The model is unchanged."
+        )
+    return ordered
+
+
+def move_knots(
+    layer: EdgeModule, name: str, samples: Tensor, margin: float | None, ranks: Ranks
+) -> None:
+    """Move the knots to the samples, and refit the curves there. On an error nothing is written.
+
+    The scale and the base term multiply and add to a curve, so they need no change.
+    """
+    if margin is not None and not 0 <= margin < math.inf:
+        raise ValueError(f"margin must be a finite number from 0 up, not {margin}")
+    ordered = ordered_samples(layer, name, samples, ranks)
+    grid, coefficients = layer.grid, layer.coefficients.detach()
+    knots, degree = to_array(grid), spline_degree(layer)
+    new_knots = adapted_knots(knots, degree, ordered, layer.grid_eps, margin)
+    coefficients.copy_(refit(degree, knots, coefficients, new_knots, ordered))
+    grid.copy_(torch.from_numpy(new_knots))
+
+
+def spline_degree(layer: EdgeModule) -> int:
+    return layer.grid.shape[1] - layer.basis.size - 1
+
+
+def _pooled(samples: Tensor, group: "dist.ProcessGroup | None") -> Tensor:
+    """Every rank's rows, of which each may have a different number."""
+    count = torch.tensor([len(samples)], device=samples.device)
+    counts = [torch.empty_like(count) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(counts, count, group)
+    padded = samples.new_zeros(max(1, *map(int, counts)), samples.shape[1])
+    padded[: len(samples)] = samples
+    parts = [torch.empty_like(padded) for _ in counts]
+    dist.all_gather(parts, padded, group)
+    return torch.cat([part[: int(count)] for part, count in zip(parts, counts, strict=True)])
