@@ -2,28 +2,38 @@
 
 import math
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from PIL import Image
 
 from bench.results import Cases
-from kan_fast.comparison.contenders import OURS
+from kan_fast.comparison.contenders import DENSE, EQUAL_SIZE, INKAN, OURS, PYKAN, SAME_WIDTH
 from kan_fast.comparison.timing import format_ratio, format_seconds
 
-_BLUES = ("#1558b0", "#7aa7e0")
-_OTHERS = ("#2e9e6b", "#e08a1e", "#9467bd", "#c8453b", "#8c564b")
+_COLOURS = {
+    OURS: "#1558b0",
+    SAME_WIDTH: "#8a8a8a",
+    EQUAL_SIZE: "#2e9e6b",
+    DENSE: "#e08a1e",
+    INKAN: "#9467bd",
+    PYKAN: "#c8453b",
+}
 
 
-def _colours(names: Sequence[str]) -> list[str]:
-    blues, others = iter(_BLUES), iter(_OTHERS)
-    return [next(blues if name.startswith(OURS) else others) for name in names]
+def _colour(name: str) -> str:
+    return _COLOURS[name.partition(",")[0]]
 
 
 def _save(figure: Figure, docs: Path, stem: str, description: str) -> str:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     (docs / "images").mkdir(exist_ok=True)
-    figure.savefig(docs / "images" / f"{stem}.png", dpi=100, pil_kwargs={"optimize": True})
+    full_colour = BytesIO()
+    figure.savefig(full_colour, dpi=120)
+    palette = Image.open(full_colour).quantize(128)  # a third of the size
+    palette.save(docs / "images" / f"{stem}.png", optimize=True)
     return f"![{description}](images/{stem}.png)"
 
 
@@ -36,12 +46,12 @@ def ratio_panels(
     figure = Figure(figsize=(10, 1.3 + 0.33 * len(names)), layout="constrained")
     panels = figure.subplots(1, len(cases), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (case, times) in zip(panels, cases.items(), strict=True):
-        for row, (name, colour) in enumerate(zip(names, _colours(names), strict=True)):
+        for row, name in enumerate(names):
             ratio = times[name] / times[unit]
             if math.isnan(ratio):
                 axes.text(1, row, "  not run", va="center", fontsize=9, color="grey")
                 continue
-            axes.barh(row, ratio - 1, left=1, height=0.7, color=colour)
+            axes.barh(row, ratio - 1, left=1, height=0.7, color=_colour(name))
             label = f"  {format_ratio(ratio)}, {format_seconds(times[name])}"
             axes.text(max(ratio, 1), row, label, va="center", fontsize=9)
         axes.axvline(1, color="black", linewidth=0.8)
@@ -63,10 +73,12 @@ def ratio_dots(docs: Path, stem: str, title: str, cases: Cases, names: Sequence[
         return ""
     figure = Figure(figsize=(9, 1.6 + 0.27 * len(cases)), layout="constrained")
     axes = figure.subplots()
-    axes.axvline(1, color=_BLUES[0], linewidth=2, label=OURS)
-    for name, colour, marker in zip(names, _colours(names), "os^Dv", strict=False):
+    axes.axvline(1, color=_colour(OURS), linewidth=2, label=OURS)
+    for name, marker in zip(names, "os^Dv", strict=False):
         ratios = [times[name] / times[OURS] for times in cases.values()]
-        axes.scatter(ratios, range(len(cases)), color=colour, marker=marker, label=name, zorder=3)
+        axes.scatter(
+            ratios, range(len(cases)), color=_colour(name), marker=marker, label=name, zorder=3
+        )
     axes.set(xscale="log", title=title, xlabel=f"time over {OURS}'s (right of the line is slower)")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.minorticks_off()

@@ -25,7 +25,7 @@ Loss = Callable[[nn.Module], Tensor]
 Problem = Callable[[Tensor, bool], Loss]
 
 OURS_ONE_PASS, MLP_ONE_PASS = f"{OURS}, derivatives", f"{EQUAL_SIZE}, derivatives"
-MEMORY_FACTOR = 5  # the graph of a second derivative, against that of a plain step
+MEMORY_FACTOR = 3  # the graph of a second derivative, against that of a plain step
 
 
 def _gradient(u: Tensor, x: Tensor) -> Tensor:

@@ -25,11 +25,13 @@ def training_step(model: nn.Module, x: Tensor) -> Step:
     leaves = [leaf for leaf in (x, *model.parameters()) if leaf.requires_grad]
     cotangents: list[Tensor] = []
 
-    def step() -> tuple[Tensor, ...]:
+    def step() -> None:
+        for leaf in leaves:
+            leaf.grad = None
         y = model(x)
         if not cotangents:
             cotangents.append(torch.randn_like(y))
-        return torch.autograd.grad(y, leaves, cotangents)
+        y.backward(cotangents[0])
 
     return step
 
@@ -56,9 +58,9 @@ def synchronised(step: Step, device: torch.device) -> Step:
 
 def warm_up(step: Step, seconds: float, compiles: bool = False) -> int:
     """Run `step` until it is warm, and return how many rounds of it fit in `seconds`."""
-    if compiles:
-        step()
-    spent = last = _duration(step)
+    if _duration(step) > _SLOW_SECONDS and not compiles:
+        return 1
+    spent = last = _duration(step)  # the first call's one-off costs are not counted
     while spent < seconds / 4:
         last = _duration(step)
         spent += last
