@@ -17,8 +17,6 @@ from kan_fast.backends.plan import Plan
 NAME = "triton"
 TAKES_HALF = True
 
-OLDEST_GPU = (7, 5)
-
 
 def interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
@@ -54,19 +52,21 @@ def declines(x: Tensor, plan: Plan | None) -> str | None:
         if x.is_cpu and interpreting():
             return None
         return f"it takes CUDA tensors, or CPU ones under TRITON_INTERPRET=1, not {x.device}"
-    capability = _capability(x.device)
-    if capability < OLDEST_GPU:
-        return f"it needs a GPU of compute capability 7.5 or more, not {capability}"
-    if x.dtype is torch.bfloat16 and capability < (8, 0):
+    if capability(x.device) < (7, 5):
+        return f"it needs a GPU of compute capability 7.5 or more, not {capability(x.device)}"
+    if x.dtype is torch.bfloat16 and capability(x.device) < (8, 0):
         return "its bfloat16 needs a GPU of compute capability 8.0 or more"
     return None
 
 
+@cache
+def capability(device: torch.device) -> tuple[int, int]:
+    """The interpreter takes the routes of an H100."""
+    return torch.cuda.get_device_capability(device) if device.type == "cuda" else (9, 0)
+
+
 def _version() -> TorchVersion:
     return TorchVersion(importlib.import_module("triton").__version__)
-
-
-_capability = cache(torch.cuda.get_device_capability)
 
 
 def _on_first_use(module: str, name: str) -> Callable[..., Any]:
