@@ -1,0 +1,58 @@
+"""Compiles the CUDA sources for the tests."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SOURCES = ROOT / "csrc" / "cuda"
+EMULATION = Path(__file__).parent / "emulation"
+
+SANITIZERS = {"address": "address,alignment", "thread": "thread"}
+# The fibers switch stacks by jumps that control-flow protection would refuse.
+HOST_FLAGS = (
+    "-std=c++17 -Og -g1 -w -fno-strict-aliasing -fno-sanitize-recover=all -fcf-protection=none"
+)
+
+
+def missing(reason):
+    """A developer may lack a tool; CI may not."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def compile_all(commands):
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(partial(subprocess.run, capture_output=True, text=True), commands))
+
+
+def emulation_driver(sanitizer):
+    """The path of a program that holds all of csrc/cuda, compiled for the host."""
+    if sys.platform != "linux" or not shutil.which("g++"):
+        missing("emulating CUDA needs g++ on Linux")
+    folder, steps = _build_drivers()
+    for step in steps:
+        assert step.returncode == 0, step.stderr
+    return f"{folder.name}/{sanitizer}"
+
+
+@cache
+def _build_drivers():
+    folder = tempfile.TemporaryDirectory()
+    # As one translation unit, which instantiates each template once and parses each header once.
+    unit, threads = Path(folder.name, "all.cpp"), Path(folder.name, "threads.o")
+    paths = [*sorted(SOURCES.glob("*.cu")), *SOURCES.glob("*.cpp"), EMULATION / "driver.cpp"]
+    unit.write_text("".join(f'#include "{path}"\n' for path in paths))
+    compiler = ["g++", *HOST_FLAGS.split(), f"-I{EMULATION}", f"-I{SOURCES}"]
+    steps = compile_all([[*compiler, "-c", EMULATION / "threads.cpp", "-o", threads]])
+    steps += compile_all(
+        [*compiler, f"-fsanitize={checks}", unit, threads, "-o", f"{folder.name}/{name}"]
+        for name, checks in SANITIZERS.items()
+    )
+    return folder, steps
