@@ -11,47 +11,57 @@
 namespace kan {
 namespace {
 
-// Two points or two outputs at a time, which every 64-bit processor can do.
+// Points or outputs that are taken at once. Every 64-bit processor can do two, and AVX2 four.
 using Pair = double __attribute__((vector_size(16)));
+using Quad = double __attribute__((vector_size(32)));
+template <class V>
+constexpr int kLanes = sizeof(V) / sizeof(double);
 
 // With less arithmetic than this, waking the other threads costs more than it saves.
 constexpr int64_t kThreadedWork = 100'000;
 
-KAN_INLINE Pair load_pair(const double* from) {
-  Pair pair;
-  std::memcpy(&pair, from, sizeof pair);
-  return pair;
+template <class V>
+KAN_INLINE V load(const double* from) {
+  V lanes;
+  std::memcpy(&lanes, from, sizeof lanes);
+  return lanes;
+}
+
+template <class V>
+KAN_INLINE double lane_sum(V lanes) {
+  if constexpr (kLanes<V> == 4) return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]);
+  return lanes[0] + lanes[1];
 }
 
 // to[o] += sum over r of multiples[r] * rows[r][o]
-template <int Rows>
+template <class V, int Rows>
 KAN_INLINE void add_rows(const double (&multiples)[Rows], const double* const (&rows)[Rows],
                          int64_t outputs, double* to) {
   int64_t o = 0;
-  for (; o + 2 <= outputs; o += 2) {
-    Pair sum = load_pair(to + o);
+  for (; o + kLanes<V> <= outputs; o += kLanes<V>) {
+    V sum = load<V>(to + o);
     KAN_UNROLL
-    for (int r = 0; r < Rows; ++r) sum += multiples[r] * load_pair(rows[r] + o);
+    for (int r = 0; r < Rows; ++r) sum += multiples[r] * load<V>(rows[r] + o);
     std::memcpy(to + o, &sum, sizeof sum);
   }
-  if (o < outputs)
+  for (; o < outputs; ++o)
     for (int r = 0; r < Rows; ++r) to[o] += multiples[r] * rows[r][o];
 }
 
 // The splines that are alive at x, kept for the later points of the same span.
-template <int K>
+template <int K, class V>
 struct Span {
   int64_t first;  // the index of the first spline, which may lie off the knots
   double end;     // where other splines take over
-  Pair window[2 * K];
-  LocalSplines<K, double, Pair> splines;
+  V window[2 * K];
+  LocalSplines<K, double, V> splines;
 
   KAN_INLINE Span(const double* knots, int count, double x)
-      : splines(Pair{x, x}, locate(knots, count, x)) {}
+      : splines(V{} + x, locate(knots, count, x)) {}
 
   KAN_INLINE bool inside() const { return splines.seed[0] > 0; }
 
-  KAN_INLINE void evaluate(Pair x, Pair (&values)[K + 1]) {
+  KAN_INLINE void evaluate(V x, V (&values)[K + 1]) {
     KAN_UNROLL
     for (int j = 0; j < 2 * K; ++j) splines.offset[j] = window[j] - x;
     splines.evaluate(0, values);
@@ -65,51 +75,54 @@ struct Span {
     if (x >= end) end = std::numeric_limits<double>::infinity();
     KAN_UNROLL
     for (int j = 0; j < 2 * K; ++j)
-      window[j] = Pair{} + knots[std::clamp(span - K + 1 + j, 0, count - 1)];
+      window[j] = V{} + knots[std::clamp(span - K + 1 + j, 0, count - 1)];
     return window;
   }
 };
 
 // Sums over a run of points that share an old span and a new one. The outputs enter once per run,
 // through `cross`, so the cost of a point does not depend on how many there are.
-template <int K>
+template <int K, class V>
 struct RunSums {
-  Pair gram[K + 1][K + 1];   // new spline r times new spline r + j
-  Pair cross[K + 1][K + 1];  // new spline r times old spline j
+  V gram[K + 1][K + 1];   // new spline r times new spline r + j
+  V cross[K + 1][K + 1];  // new spline r times old spline j
 
   template <bool kFirst>
-  KAN_INLINE void add(Span<K>& old_span, Span<K>& new_span, Pair x, Pair mass) {
-    Pair old_values[K + 1], new_values[K + 1];
+  KAN_INLINE void add(Span<K, V>& old_span, Span<K, V>& new_span, V x, V mass) {
+    V old_values[K + 1], new_values[K + 1];
     old_span.evaluate(x, old_values);
     new_span.evaluate(x, new_values);
     KAN_UNROLL
     for (int r = 0; r <= K; ++r) {
-      const Pair weighted = mass * new_values[r];
+      const V weighted = mass * new_values[r];
       KAN_UNROLL
       for (int j = 0; j <= K; ++j) {
         cross[r][j] = kFirst ? weighted * old_values[j] : cross[r][j] + weighted * old_values[j];
         if (r + j > K) continue;
-        const Pair product = weighted * new_values[r + j];
+        const V product = weighted * new_values[r + j];
         gram[r][j] = kFirst ? product : gram[r][j] + product;
       }
     }
   }
 
-  KAN_INLINE RunSums(Span<K>& old_span, Span<K>& new_span, const double* points,
+  KAN_INLINE RunSums(Span<K, V>& old_span, Span<K, V>& new_span, const double* points,
                      const double* masses, int64_t start, int64_t stop) {
-    // The first step takes one point if the run is odd, so that all the others take two.
-    const int64_t second = start + (stop - start + 1) % 2;
-    const Pair mass = masses ? Pair{masses[start], masses[second]} : Pair{1, 1};
-    add<true>(old_span, new_span, Pair{points[start], points[second]},
-              Pair{mass[0], second > start ? mass[1] : 0});
-    for (int64_t p = second + 1; p < stop; p += 2)
-      add<false>(old_span, new_span, load_pair(points + p),
-                 masses ? load_pair(masses + p) : Pair{1, 1});
+    // The first step takes the odd points. Its spare lanes repeat one of them, with no mass.
+    const int odd = int((stop - start - 1) % kLanes<V>) + 1;
+    V x{}, mass{};
+    KAN_UNROLL
+    for (int lane = 0; lane < kLanes<V>; ++lane) {
+      x[lane] = points[start + std::min(lane, odd - 1)];
+      mass[lane] = lane >= odd ? 0 : masses ? masses[start + lane] : 1;
+    }
+    add<true>(old_span, new_span, x, mass);
+    for (int64_t p = start + odd; p < stop; p += kLanes<V>)
+      add<false>(old_span, new_span, load<V>(points + p), masses ? load<V>(masses + p) : V{} + 1);
   }
 };
 
-template <int K>
-void input_moments(const MomentsCall& call, int64_t input) {
+template <int K, class V>
+KAN_INLINE void input_moments(const MomentsCall& call, int64_t input) {
   const int64_t size = call.size, new_size = call.new_size, outputs = call.outputs;
   const int knot_count = int(size) + K + 1, new_knot_count = int(new_size) + K + 1;
   const double* knots = call.knots + input * knot_count;
@@ -123,13 +136,13 @@ void input_moments(const MomentsCall& call, int64_t input) {
   std::fill_n(right, new_size * outputs, 0.0);
 
   for (int64_t start = 0, stop; start < call.count; start = stop) {
-    Span<K> old_span(knots, knot_count, points[start]);
-    Span<K> new_span(new_knots, new_knot_count, points[start]);
+    Span<K, V> old_span(knots, knot_count, points[start]);
+    Span<K, V> new_span(new_knots, new_knot_count, points[start]);
     const double end = std::min(old_span.end, new_span.end);
     for (stop = start + 1; stop + 16 < call.count && points[stop + 16] < end;) stop += 17;
     while (stop < call.count && points[stop] < end) ++stop;
     if (!new_span.inside()) continue;
-    const RunSums<K> sums(old_span, new_span, points, masses, start, stop);
+    const RunSums<K, V> sums(old_span, new_span, points, masses, start, stop);
 
     const double* rows[K + 1];
     bool exists[K + 1];
@@ -146,14 +159,21 @@ void input_moments(const MomentsCall& call, int64_t input) {
       double multiples[K + 1];
       KAN_UNROLL
       for (int j = 0; j <= K; ++j) {
-        multiples[j] = exists[j] ? sums.cross[r][j][0] + sums.cross[r][j][1] : 0;
-        if (r + j <= K && m + j < new_size)
-          band[m * (K + 1) + j] += sums.gram[r][j][0] + sums.gram[r][j][1];
+        multiples[j] = exists[j] ? lane_sum(sums.cross[r][j]) : 0;
+        if (r + j <= K && m + j < new_size) band[m * (K + 1) + j] += lane_sum(sums.gram[r][j]);
       }
-      if (old_span.inside()) add_rows(multiples, rows, outputs, right + m * outputs);
+      if (old_span.inside()) add_rows<V>(multiples, rows, outputs, right + m * outputs);
     }
   }
 }
+
+#ifdef __x86_64__
+template <int K>
+__attribute__((target("avx2,fma"))) void input_moments_avx2(const MomentsCall& call,
+                                                            int64_t input) {
+  input_moments<K, Quad>(call, input);
+}
+#endif
 
 // Rows off either end of the system are taken as zero multiples of a row that exists.
 template <int K>
@@ -179,7 +199,7 @@ void input_solve(const SolveCall& call, int64_t input) {
       multiples[j - 1] = m >= j ? -factors[(m - j) * (K + 1) + j] : 0;
       rows[j - 1] = m >= j ? solution + (m - j) * outputs : right;
     }
-    add_rows(multiples, rows, outputs, solution + m * outputs);
+    add_rows<Pair>(multiples, rows, outputs, solution + m * outputs);
   }
   for (int64_t m = size - 1; m >= 0; --m) {
     const double* row = &factors[m * (K + 1)];
@@ -188,7 +208,7 @@ void input_solve(const SolveCall& call, int64_t input) {
       multiples[j - 1] = m + j < size ? -row[j] : 0;
       rows[j - 1] = m + j < size ? solution + (m + j) * outputs : right;
     }
-    add_rows(multiples, rows, outputs, solution + m * outputs);
+    add_rows<Pair>(multiples, rows, outputs, solution + m * outputs);
   }
 }
 
@@ -218,7 +238,12 @@ void spline_moments(const MomentsCall& call, int threads) {
   const int64_t runs = call.size + call.new_size;
   const int64_t cost = (call.degree + 1) * (4 * call.count + runs * call.outputs);
   for_each_input(call.degree, call.inputs, cost, threads, [&](auto degree, int64_t input) {
-    input_moments<decltype(degree)::value>(call, input);
+    constexpr int K = decltype(degree)::value;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+      return input_moments_avx2<K>(call, input);
+#endif
+    input_moments<K, Pair>(call, input);
   });
 }
 
