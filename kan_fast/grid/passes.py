@@ -106,11 +106,11 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
     training = [module for module in model.modules() if module.training]
     try:
         for module in training:
-            module.training = False
+            vars(module)["training"] = False  # `eval` may be overridden to change weights
         with ExitStack() as stack:
             if "torch._dynamo" in sys.modules:  # else nothing is compiled, and it is slow to load
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             yield
     finally:
         for module in training:
-            module.training = True
+            vars(module)["training"] = True

@@ -1,6 +1,7 @@
 """A copy of a model on finer or coarser grids."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
@@ -23,7 +24,7 @@ from kan_fast.ops.refit import refit, to_array
 Model = TypeVar("Model", bound=nn.Module)
 
 # For each argument, the bases that it sizes.
-_RESIZERS = {
+_RESIZERS: dict[str, dict[type, Callable[[EdgeModule, int], Resized]]] = {
     "grid_size": {BSpline: resized_splines, RBF: resized_gaussians},
     "degree": {Polynomial: resized_polynomials},
 }
@@ -77,7 +78,7 @@ def _resized_layers(model: nn.Module, sizes: dict[str, int | None]) -> dict[Edge
     layers = kan_layers(model)
     if all(size is None for size in sizes.values()):
         raise TypeError("refine needs grid_size (splines, RBF) or degree (polynomials, rationals)")
-    plan = {}
+    plan: dict[EdgeModule, Resized] = {}
     for argument, size in sizes.items():
         if size is None:
             continue
@@ -95,7 +96,7 @@ def _resized_layers(model: nn.Module, sizes: dict[str, int | None]) -> dict[Edge
                 "sizes B-splines and RBF, and degree sizes polynomials and rationals"
             )
         check_own_coefficients({layer: layers[layer] for layer in resizers})
-        plan |= {layer: resize(layer, layers[layer], size) for layer, resize in resizers.items()}
+        plan |= {layer: resize(layer, size) for layer, resize in resizers.items()}
     return plan
 
 

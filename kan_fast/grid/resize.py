@@ -25,7 +25,7 @@ class Resized(NamedTuple):
     denominator: Tensor | None = None
 
 
-def resized_splines(layer: EdgeModule, name: str, grid_size: int) -> Resized:
+def resized_splines(layer: EdgeModule, grid_size: int) -> Resized:
     knots, degree = to_array(layer.grid), spline_degree(layer)
     basis = _with_settings(layer.basis, BSpline, grid_size, degree)
     new_knots = resampled_knots(knots, degree, grid_size)
@@ -33,13 +33,13 @@ def resized_splines(layer: EdgeModule, name: str, grid_size: int) -> Resized:
     return Resized(basis, torch.from_numpy(new_knots).to(layer.grid.device), coefficients)
 
 
-def resized_polynomials(layer: EdgeModule, name: str, degree: int) -> Resized:
+def resized_polynomials(layer: EdgeModule, degree: int) -> Resized:
     """The old polynomials are the first of the new, so the further weights are zeros."""
     old: Any = layer.basis
     basis = _with_settings(old, Polynomial, degree, squash=old.squash)
     if degree < old.degree:
         raise ValueError(
-            f"refine raises a degree and keeps the function, but {name} has degree {old.degree}, "
+            f"refine raises a degree and keeps the function, but a layer has degree {old.degree}, "
             f"above {degree}; fit a new model of the lower degree instead"
         )
     coefficients = pad(layer.coefficients.detach(), (0, 0, 0, degree - old.degree))
@@ -50,7 +50,7 @@ def resized_polynomials(layer: EdgeModule, name: str, degree: int) -> Resized:
     return Resized(basis, layer.grid.clone(), coefficients, denominator)
 
 
-def resized_gaussians(layer: EdgeModule, name: str, size: int) -> Resized:
+def resized_gaussians(layer: EdgeModule, size: int) -> Resized:
     """The best fit. Narrower Gaussians have shorter tails, so their centres may reach further."""
     old, coefficients = layer.basis, layer.coefficients.detach()
     basis = _with_settings(old, RBF, size)

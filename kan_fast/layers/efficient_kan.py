@@ -60,7 +60,9 @@ class EfficientKANNames(EdgeModule):
 
     def update_grid(self, x: Tensor, margin: float = 0.01, *, distributed: Ranks = True) -> None:
         """`kan_fast.update_grid` for this layer alone. A basis with no knots stays as it is."""
-        if name := spline_layers(self).get(self):
+        if torch.compiler.is_compiling():  # which would rewrite the NumPy calls
+            torch.compiler.disable(self.update_grid)(x, margin, distributed=distributed)
+        elif name := spline_layers(self).get(self):
             move_knots(self, name, samples_of(self, x), margin, distributed)
 
     def regularization_loss(
@@ -74,7 +76,7 @@ class EfficientKANNames(EdgeModule):
         entropy = -(shares * torch.where(shares > 0, shares, 1).log()).sum()
         return regularize_activation * total + regularize_entropy * entropy
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if prefix + "spline_weight" in state:
             for theirs, (ours, axes) in _STATE_KEYS.items():
                 if prefix + theirs in state:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from kan_fast.bases import BSpline
 from kan_fast.layers.edge_module import EdgeModule
+from kan_fast.ops.jet import Jet
 from kan_fast.ops.knots import Array, adapted_knots
 from kan_fast.ops.refit import refit, to_array
 
@@ -78,8 +79,8 @@ def restored_on_failure(layers: Iterable[EdgeModule]) -> Iterator[None]:
 
 def samples_of(layer: EdgeModule, x: Tensor) -> Tensor:
     """What each row of the grid sees in a call on x, which is checked as that call would."""
-    x = layer._operands(x)[0]
-    return layer.samples((x if isinstance(x, Tensor) else x.channels[()]).detach())
+    value = x.series.value if isinstance(x, Jet) else x  # under `derivatives`
+    return layer.samples(layer._operands(value)[0].detach())
 
 
 def ordered_samples(layer: EdgeModule, name: str, samples: Tensor, ranks: Ranks) -> Array:

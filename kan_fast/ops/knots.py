@@ -32,7 +32,7 @@ def adapted_knots(
     """
     grid_size = knots.shape[1] - 2 * degree - 1
     quantiles = _quantiles(ordered, grid_size)
-    for column in np.flatnonzero(_is_irregular(ordered, knots, grid_size)):
+    for column in _is_irregular(ordered, knots, grid_size).nonzero()[0]:
         values = _without_outliers(_without_long_ties(ordered[column], grid_size), knots[column])
         quantiles[column] = _quantiles(values[None], grid_size)
 
@@ -47,7 +47,7 @@ def adapted_knots(
     new = np.concatenate([inner[:, :1] - extra[:, ::-1], inner, inner[:, -1:] + extra], 1)
 
     # One value says nothing about scale, so the old knots stay, and slide only to reach it.
-    for column in np.flatnonzero(high - low <= rounding):
+    for column in (high - low <= rounding).nonzero()[0]:
         value, (start, stop) = low[column, 0], knots[column, [degree, -degree - 1]]
         shift = 0.0 if start <= value <= stop else value - (float(start) + float(stop)) / 2
         new[column] = knots[column].astype(np.float64) + shift

@@ -23,13 +23,13 @@ def curves(layer, column, x):
     return design(layer.grid[column], layer.basis.spline_order, x) @ weights
 
 
-def assert_best_fit(old, new, x, slack):
+def assert_best_fit(old, new, x, slack, ratio=1.001):
     for column, points in enumerate(old.samples(x).T):
         wanted = curves(old, column, points)
         matrix = design(new.grid[column], new.basis.spline_order, points)
         best = np.linalg.norm(matrix @ np.linalg.lstsq(matrix, wanted, rcond=None)[0] - wanted)
         error = np.linalg.norm(curves(new, column, points) - wanted)
-        assert error <= 1.001 * best + slack * len(points) ** 0.5
+        assert error <= ratio * best + slack * len(points) ** 0.5
 
 
 def assert_sound(layer):

@@ -75,7 +75,9 @@ def test_few_distinct_values_are_kept_exactly(name, grid_size, degree, dtype):
 @pytest.mark.parametrize("name", MANY_VALUES)
 def test_many_values_get_the_best_fit(name, grid_size, degree, dtype):
     x = MANY_VALUES[name]().to(dtype)
-    assert_best_fit(*updated(x, grid_size, degree), x, 1e-7 if dtype == torch.float64 else 1e-5)
+    slack = 1e-7 if dtype == torch.float64 else 1e-5
+    # At high degrees, the last percent can take coefficients of 1e5, which the penalty refuses.
+    assert_best_fit(*updated(x, grid_size, degree), x, slack, 1.001 if degree <= 3 else 1.02)
 
 
 @pytest.mark.parametrize("grid_eps", [0.0, 1.0])

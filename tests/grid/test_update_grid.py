@@ -157,6 +157,8 @@ def test_a_compiled_model_is_updated():
     update_grid(outer, x)
     assert_follows(model.layers[1], model.layers[0](x))
     torch.testing.assert_close(outer(x), model(x))
+    outer[0](3 * x, update_grid=True)
+    assert model.layers[0].grid[0, 3] == pytest.approx(3 * float(x[:, 0].min()), abs=0.01)
 
 
 @pytest.mark.parametrize("failure", [ValueError, KeyboardInterrupt])
