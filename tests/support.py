@@ -17,7 +17,7 @@ from kan_fast.bases import (
     Rational,
     Wavelet,
 )
-from kan_fast.ops.norms import ElementaryLayerNorm
+from kan_fast.ops.norms import ElementaryNorms
 
 
 class Fourier(Basis):
@@ -79,7 +79,7 @@ def points(*shape):
 def nested_gradients(model, x, wrt):
     """Each partial by one `autograd.grad` after another, on the reference back end."""
     x = x.detach().requires_grad_()
-    with use_backend("reference"), ElementaryLayerNorm():
+    with use_backend("reference"), ElementaryNorms():
         y = model(x.clone())
 
     @cache

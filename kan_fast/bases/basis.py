@@ -5,6 +5,7 @@ from torch import Tensor
 
 from kan_fast.backends.plan import Family
 from kan_fast.backends.reference.functions import basis_values
+from kan_fast.ops.contractions import family_key
 
 
 class Basis:
@@ -14,8 +15,12 @@ class Basis:
     """
 
     size: int
-    family: Family | None = None  # set by the bases that have kernels
+    family: Family | None = None  # these two are set by the bases that have kernels
+    key = ""
     linear = True  # whether an edge is linear in its coefficients, and so can take a scale
+
+    def _fuse(self, family: Family) -> None:
+        self.family, self.key = family, family_key(family)
 
     def expand(self, u: Tensor) -> Tensor:
         """The functions at each element of u, on a new last axis. `grid_range` maps to [-1, 1]."""
@@ -34,7 +39,7 @@ class Basis:
             return basis_values(self.family, grid, rows, 0).reshape(*x.shape, self.size).to(x.dtype)
         low, high = grid.to(x.dtype).unbind(1)
         values = self.expand((2 * x - (low + high)) / (high - low))
-        if values.shape != (*x.shape, self.size):
+        if not torch.jit.is_tracing() and values.shape != (*x.shape, self.size):
             raise ValueError(
                 f"{type(self).__name__}.expand must return shape (*u.shape, size) = "
                 f"{(*x.shape, self.size)}, but returned {tuple(values.shape)}"
@@ -46,6 +51,10 @@ class Basis:
         inputs, _, outputs = coefficients.shape
         x, mass = normal_quadrature()
         values = self.starting_values(x)
+        defined = values.isfinite().all(1)  # a user's basis may be so only within its range
+        if not defined[x.abs() < 1].all():
+            raise ValueError(f"{type(self).__name__}.expand(u) must be finite for -1 < u < 1")
+        values, mass = values[defined], mass[defined] / mass[defined].sum()
         modes = self.modes(mass @ values**2)  # (size, modes)
         modes *= spread / (mass @ (values @ modes) ** 2).sum().sqrt()
         noise = torch.randn(inputs, modes.shape[1], outputs, device=coefficients.device)

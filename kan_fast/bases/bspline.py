@@ -21,7 +21,7 @@ class BSpline(LocalBasis):
         self.grid_size = check_integer("grid_size", grid_size, 1, MAX_GRID_SIZE)
         self.spline_order = check_integer("spline_order", spline_order, 1, MAX_DEGREE)
         self.size = self.grid_size + self.spline_order
-        self.family = Family("spline", self.spline_order)
+        self._fuse(Family("spline", self.spline_order))
 
     def __repr__(self) -> str:
         return f"BSpline(grid_size={self.grid_size}, spline_order={self.spline_order})"

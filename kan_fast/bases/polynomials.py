@@ -22,10 +22,10 @@ class Polynomial(Basis):
         self.squash = squash
         steps = [self.step(n) for n in range(self.degree)]
         recurrence = tuple((float(a), float(b), float(c)) for a, b, c in steps)
-        self.family = Family("polynomial", self.degree, recurrence, self.warp())
+        self._fuse(Family("polynomial", self.degree, recurrence, self.warp()))
 
     def __repr__(self) -> str:
-        settings = {k: v for k, v in vars(self).items() if k not in ("size", "family")}
+        settings = {k: v for k, v in vars(self).items() if k not in ("size", "family", "key")}
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in settings.items())})"
 
     def step(self, n: int) -> Step:

@@ -1,12 +1,15 @@
 """Rational functions with no poles, after rKAN."""
 
+import operator
+
 import torch
 from torch import Tensor
 
 from kan_fast.arguments import check_choice
 from kan_fast.backends.plan import Edges, Family, Warp
 from kan_fast.bases.polynomials import Polynomial, Step, jacobi_step
-from kan_fast.ops.contractions import edge_values
+from kan_fast.ops.contractions import edge_values, family_key
+from kan_fast.ops.torch_state import constant
 
 _POWER_STEP = (1.0, 0.0, 0.0)
 
@@ -50,7 +53,11 @@ class Rational(Polynomial):
         return values
 
     def factor(self, grid: Tensor, denominator: Tensor, x: Tensor) -> Tensor:
-        degree = denominator.shape[1] - 1
-        family = Family("polynomial", degree, (_POWER_STEP,) * degree)
-        q = edge_values(family, "none", Edges(grid, denominator[..., None], None, None), x)
+        edges = Edges(grid, denominator[..., None], None, None)
+        q = edge_values(_powers(operator.index(denominator.shape[1]) - 1), "none", edges, x)
         return (q * q + 1).reciprocal()
+
+
+@constant
+def _powers(degree: int) -> str:
+    return family_key(Family("polynomial", degree, (_POWER_STEP,) * degree))

@@ -15,7 +15,7 @@ class RBF(LocalBasis):
 
     def __init__(self, size: int = 8) -> None:
         self.size = check_integer("size", size, 2, MAX_SIZE)
-        self.family = Family("rbf")
+        self._fuse(Family("rbf"))
 
     def __repr__(self) -> str:
         return f"RBF(size={self.size})"

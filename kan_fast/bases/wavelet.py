@@ -28,7 +28,7 @@ class Wavelet(Basis):
     def __init__(self, kind: str = "mexican_hat") -> None:
         check_choice("kind", kind, tuple(_FAMILIES))
         self.kind = kind
-        self.family = _FAMILIES[kind]
+        self._fuse(_FAMILIES[kind])
 
     def __repr__(self) -> str:
         return f"Wavelet(kind={self.kind!r})"

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kan_fast.arguments import check_integer
 from kan_fast.backends.plan import Activation, Edges
 from kan_fast.bases import Basis
 from kan_fast.bases.basis import normal_quadrature
 from kan_fast.ops import torch_state
-from kan_fast.ops.jet import Jet
+from kan_fast.ops.checks import GRID_TYPES
 
 BaseActivation = nn.Module | type[nn.Module] | None
 GridRange = Sequence[float] | Sequence[Sequence[float]] | Tensor
@@ -50,8 +51,9 @@ class EdgeModule(nn.Module):
             raise TypeError(
                 f"basis must be an instance, such as Chebyshev(degree=5), not {basis!r}"
             )
-        if dtype is not None and not dtype.is_floating_point:
-            raise TypeError(f"dtype must be a floating-point type, not {dtype}")
+        check_integer(f"{type(basis).__name__}.size", getattr(basis, "size", None), 1)
+        if dtype is not None and dtype not in GRID_TYPES:
+            raise TypeError(f"dtype must be a floating-point type of 16 bits or more, not {dtype}")
         if not 0 <= grid_eps <= 1:
             raise ValueError(f"grid_eps must lie between 0 and 1, not {grid_eps}")
         self.basis, self.grid_eps = basis, grid_eps
@@ -77,18 +79,20 @@ class EdgeModule(nn.Module):
         self.basis.draw(self.coefficients, self.grid, curve_spread)
         if self.scale is not None:
             self.scale.fill_(1)
-        if self.denominator is not None:
-            self.denominator.copy_(self.basis.make_denominator(len(self.denominator)))  # type: ignore[arg-type]
+        denominator = self.basis.make_denominator(len(self.coefficients))
+        if self.denominator is not None and denominator is not None:
+            self.denominator.copy_(denominator)
         if self.base is not None and self.base_activation is not None:
             x, mass = (t.to(self.base.dtype).to(self.base.device) for t in normal_quadrature())
-            mean_square = (mass * self.base_activation(x[:, None])[:, 0] ** 2).sum()
+            values = self.base_activation(x[:, None].expand(-1, self.in_features))
+            mean_square = (mass * values.square().mean(1)).sum()
             unit = self.base.uniform_(-(3**0.5), 3**0.5) if random_base else self.base.fill_(1)
             unit.mul_(base_spread * torch.where(mean_square > 0, mean_square.rsqrt(), 1))
 
     def _even_grid(self) -> Tensor:
         ranges = torch.tensor(self.grid_range, dtype=torch.float64, device="cpu")
         grid = self.basis.make_grid(ranges.expand(len(self.coefficients), 2))
-        grid = grid.to(_grid_dtype(self.coefficients.dtype)).contiguous()
+        grid = grid.to(GRID_TYPES[self.coefficients.dtype]).contiguous()
         if not (grid.isfinite().all() and (grid.diff() > 0).all()):
             raise ValueError(
                 f"grid_range {self.grid_range} does not give distinct, finite knots in "
@@ -98,8 +102,8 @@ class EdgeModule(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         grid = self.grid
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        if self.grid.dtype != _grid_dtype(self.grid.dtype):  # half types would merge fine knots
+        super()._apply(fn, recurse)
+        if self.grid.dtype.itemsize < 4:  # half types would merge fine knots
             self.grid = grid.to(self.grid.device, torch.float32)
         return self
 
@@ -108,20 +112,24 @@ class EdgeModule(nn.Module):
         return x.reshape(-1, self.in_features)
 
     def _fused_activation(self) -> Activation | None:
-        """The kernels' name for the base activation, if they can compute the base term."""
-        activation = self.base_activation
-        if activation is None:
-            return "none"
-        if self.basis.family is None or self.denominator is not None:
+        """The kernels' name for the base activation, if one call can compute the whole edge."""
+        if not self.basis.key or self._weight("denominator") is not None:
             return None
-        return _FUSED.get(type(activation))
+        activation = self._modules.get("base_activation")
+        return "none" if activation is None else _FUSED.get(type(activation))
+
+    def _weight(self, name: str) -> Any:
+        """`getattr`, several times faster unless pruning or the like has replaced the parameter."""
+        parameters = self._parameters
+        return parameters[name] if name in parameters else getattr(self, name)
 
     def _operands(self, x: Tensor) -> tuple[Tensor, Edges]:
         """The input and the layer's tensors, cast as autocast asks, and checked."""
-        if not isinstance(x, Tensor | Jet):
+        if not isinstance(x, Tensor):
             raise TypeError(f"expected a tensor, got {type(x).__name__}; use torch.as_tensor")
-        grid, coefficients, scale, base = self.grid, self.coefficients, self.scale, self.base
-        if not x.ndim or x.shape[-1] != self.in_features:
+        grid, weight = self._buffers.get("grid"), self._weight
+        coefficients, scale, base = weight("coefficients"), weight("scale"), weight("base")
+        if not torch.jit.is_tracing() and (not x.ndim or x.shape[-1] != self.in_features):
             raise ValueError(
                 f"expected an input of shape (*, {self.in_features}), got {tuple(x.shape)}"
             )
@@ -137,7 +145,7 @@ class EdgeModule(nn.Module):
                 f"expected an input of dtype {coefficients.dtype}, like the layer, got {x.dtype}; "
                 "convert one of them with .to()"
             )
-        return x, Edges(grid, coefficients, scale, base)
+        return x, Edges(self.grid if grid is None else grid, coefficients, scale, base)
 
 
 def _autocast(tensor: Any) -> Any:
@@ -148,10 +156,6 @@ def _autocast(tensor: Any) -> Any:
     if device == "meta" or not torch.is_autocast_enabled(device):
         return tensor
     return tensor.to(torch.get_autocast_dtype(device))
-
-
-def _grid_dtype(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32)
 
 
 def _checked_ranges(grid_range: GridRange, inputs: int) -> list[Any]:
@@ -177,5 +181,5 @@ def _instantiate(
             f"got {activation!r}"
         )
     if getattr(module, "inplace", False):
-        module.inplace = False  # type: ignore[assignment]  # the curves need the input too
+        vars(module)["inplace"] = False  # the curves need the input too
     return module.to(device=device, dtype=dtype)

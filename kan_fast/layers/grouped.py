@@ -56,8 +56,8 @@ class KANActivation(EdgeModule):
     def forward(self, x: Tensor) -> Tensor:
         x, shared = self._operands(x)
         edges = Edges(*[self._per_feature(tensor) for tensor in shared])
-        family, activation = self.basis.family, self._fused_activation()
-        if family is None:
+        family, activation = self.basis.key, self._fused_activation()
+        if not family:
             y = (self.basis.values(edges.grid, x) * edges.coefficients[..., 0]).sum(-1)
         elif activation is None:
             y = edge_values(family, "none", edges._replace(base=None), x)

@@ -1,6 +1,7 @@
 """The KAN layer."""
 
 import math
+import numbers
 
 import torch
 from torch import Tensor, nn
@@ -56,6 +57,10 @@ class KANLinear(EfficientKANNames):
             )
         inputs = check_integer("in_features", in_features, 1)
         outputs = check_integer("out_features", out_features, 1)
+        sizes = {"scale_noise": scale_noise, "scale_base": scale_base, "scale_spline": scale_spline}
+        for name, size in sizes.items():
+            if not isinstance(size, numbers.Real) or not math.isfinite(size):
+                raise ValueError(f"{name} must be a finite number, not {size!r}")
         basis = choose_basis(basis, grid_size, spline_order)
         scaled = enable_standalone_scale_spline
         super().__init__(
@@ -79,15 +84,14 @@ class KANLinear(EfficientKANNames):
 
     def forward(self, x: Tensor) -> Tensor:
         x, edges = self._operands(x)
-        family, activation = self.basis.family, self._fused_activation()
-        if family is not None and activation is not None and self.denominator is None:
-            y = edge_sum(family, activation, edges, x)
+        if activation := self._fused_activation():
+            y = edge_sum(self.basis.key, activation, edges, x)
         else:
             y = self._curves_alone(x, edges)
             if edges.base is not None and self.base_activation is not None:
                 y = y + self.base_activation(x) @ edges.base
-        bias = self.bias
-        return y if bias is None else y + bias.to(x.dtype)
+        bias = self._weight("bias")
+        return y if bias is None else y + bias.to(y.dtype)
 
     def _curves_alone(self, x: Tensor, edges: Edges) -> Tensor:
         grid, coefficients, scale, _ = edges
@@ -97,7 +101,7 @@ class KANLinear(EfficientKANNames):
         factor = None
         if self.denominator is not None:
             factor = self.basis.factor(grid, self.denominator.to(x.dtype), x)
-        return edge_sum(self.basis.family, "none", edges._replace(base=None), x, factor)
+        return edge_sum(self.basis.key, "none", edges._replace(base=None), x, factor)
 
     def extra_repr(self) -> str:
         return (

@@ -3,14 +3,29 @@
 They can disagree after a user assigns to one, or passes others through `functional_call`.
 """
 
+import torch
 from torch import Tensor
 
-from kan_fast.backends.plan import Activation, Edges, Family
+from kan_fast.backends.plan import Edges, Plan
+
+# Each dtype that a layer can have, and that of its grid: half types would merge fine knots.
+GRID_TYPES = {
+    torch.float16: torch.float32,
+    torch.bfloat16: torch.float32,
+    torch.float32: torch.float32,
+    torch.float64: torch.float64,
+}
 
 
-def check_edges(family: Family, activation: Activation, edges: Edges, x: Tensor) -> None:
+def check_edges(plan: Plan, edges: Edges, x: Tensor) -> None:
+    if torch.jit.is_tracing():  # sizes are tensors there, and no kernel runs
+        return
+    family, activation = plan.family, plan.activation
     grid, coefficients, scale, base = edges
-    inputs, size, outputs = coefficients.shape
+    shape = coefficients.shape
+    if len(shape) != 3:
+        raise ValueError(f"expected coefficients of shape (in, size, out), got {tuple(shape)}")
+    inputs, size, outputs = shape
     dtype, device = x.dtype, x.device
     kind = family.kind
     if kind == "spline":
@@ -29,10 +44,10 @@ def check_edges(family: Family, activation: Activation, edges: Edges, x: Tensor)
             f"expected a grid of shape {(inputs, columns)} on {device}, got {tuple(grid.shape)} "
             f"on {grid.device}; to change the number of knots, use kan_fast.refine"
         )
-    if grid.dtype.itemsize != max(dtype.itemsize, 4) or not grid.dtype.is_floating_point:
+    if grid.dtype is not GRID_TYPES.get(dtype):
         raise TypeError(
-            f"a layer of dtype {dtype} needs a grid of that dtype, or float32 for a half type, "
-            f"got {grid.dtype}"
+            "a layer needs a floating-point dtype and a grid of that dtype, or of float32 for a "
+            f"half type; got {dtype} and {grid.dtype}"
         )
     if (base is None) != (activation == "none"):
         raise ValueError("a layer needs base weights exactly when it has a base_activation")

@@ -1,5 +1,6 @@
 """What layers ask of their edge functions, for a plain input or for a jet."""
 
+import ast
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,28 +19,35 @@ from kan_fast.ops.taylor import Partials, chain_rule
 _VALUE: Partials = ((),)
 
 
+def family_key(family: Family) -> str:
+    """The form in which the functions here take a family. Text keeps its hash, and
+    `torch.compile` compares it by value, so equal layers share their compiled code."""
+    return repr(tuple(family))
+
+
 def edge_sum(
-    family: Family, activation: Activation, edges: Edges, x: Tensor, factor: Tensor | None = None
+    family: str, activation: Activation, edges: Edges, x: Tensor, factor: Tensor | None = None
 ) -> Tensor:
     """`y[..., o] = sum_i factor[..., i] * phi[i, o](x[..., i])`."""
-    check_edges(family, activation, edges, x)
     if isinstance(x, Jet):
         return follow(_on_series, family, activation, edges, x, factor, False)
     of_factor = None if factor is None else _VALUE
     plan = _plan(family, activation, _VALUE, _VALUE, of_factor, False)
+    check_edges(plan, edges, x)
     return evaluate(plan, edges, (x,) if factor is None else (x, factor))[0]
 
 
-def edge_values(family: Family, activation: Activation, edges: Edges, x: Tensor) -> Tensor:
+def edge_values(family: str, activation: Activation, edges: Edges, x: Tensor) -> Tensor:
     """`y[..., i] = phi[i, 0](x[..., i])`, for edges with one output."""
-    check_edges(family, activation, edges, x)
     if isinstance(x, Jet):
         return follow(_on_series, family, activation, edges, x, None, True)
-    return evaluate(_plan(family, activation, _VALUE, _VALUE, None, True), edges, (x,), _ones(x))[0]
+    plan = _plan(family, activation, _VALUE, _VALUE, None, True)
+    check_edges(plan, edges, x)
+    return evaluate(plan, edges, (x,), _ones(x))[0]
 
 
 def _on_series(
-    family: Family,
+    family: str,
     activation: Activation,
     edges: Edges,
     x: Series,
@@ -51,6 +59,7 @@ def _on_series(
         points += factor.channels.values()
         of_factor = tuple(factor.channels)
     plan = _plan(family, activation, x.run.partials, of_x, of_factor, elementwise)
+    check_edges(plan, edges, x.value)
     ones = _ones(x.value) if elementwise else ()
 
     def compute(*weights: Any) -> Sequence[Tensor]:
@@ -74,7 +83,7 @@ def _reached(partials: Partials, of_x: Partials, of_factor: Partials | None) -> 
 
 @torch_state.constant
 def _plan(
-    family: Family,
+    family: str,
     activation: Activation,
     partials: Partials,
     of_x: Partials,
@@ -82,6 +91,7 @@ def _plan(
     elementwise: bool,
 ) -> Plan:
     """The points are x's channels, value first, then the factor's."""
+    start = Family(*ast.literal_eval(family)), activation
     sums = []
     for channel, partial in enumerate(_reached(partials, of_x, of_factor)):
         terms = []
@@ -92,5 +102,5 @@ def _plan(
             terms.append(Term(0 if elementwise else channel, order, tuple(factors), multiple))
         sums.append(collect(terms))
     if elementwise:  # a sum over the one output, against a cotangent of ones
-        return make_plan(family, activation, inputs=tuple(sums))
-    return make_plan(family, activation, outputs=sum(sums, ()))
+        return make_plan(*start, inputs=tuple(sums))
+    return make_plan(*start, outputs=sum(sums, ()))

@@ -2,12 +2,11 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from kan_fast.ops.jet import Jet, TensorJet
+from kan_fast.ops.jet import Jet, call_with_jet, refusal
 from kan_fast.ops.nested_autograd import by_autograd
 from kan_fast.ops.series import Channels, Run, Series
 from kan_fast.ops.tape import Tape
@@ -25,7 +24,7 @@ def derivatives(model: Model, x: Tensor, wrt: Sequence[Sequence[int]]) -> tuple[
     that uses an operation with no Taylor rule is called again and differentiated by autograd.
     """
     if isinstance(x, Jet):
-        raise x.refusal("derivatives of a model that takes derivatives")
+        raise refusal(x, "derivatives of a model that takes derivatives")
     wanted = checked_partials(x, wrt)
     if not wanted:
         return ()
@@ -53,7 +52,7 @@ def checked_partials(x: Tensor, wrt: Sequence[Sequence[int]]) -> Partials:
 
 
 def by_taylor_mode(
-    model: Callable[[Any], Any], x: Tensor, wanted: Partials, tape: Tape | None = None
+    model: Model, x: Tensor, wanted: Partials, tape: Tape | None = None
 ) -> tuple[Tensor, ...] | None:
     """None if the model does something that a jet cannot follow."""
     run = Run(x, closure(wanted), tape)
@@ -62,15 +61,14 @@ def by_taylor_mode(
         if len(partial) == 1:
             channels[partial] = torch.zeros_like(x)
             channels[partial].select(-1, partial[0]).fill_(1)
-    kind = Jet if torch.compiler.is_compiling() else TensorJet
     try:
-        with torch.enable_grad():  # so that a jet can tell where the model turns them off
-            y = model(kind(Series(run, channels)))
-        series = y.current()
+        series = call_with_jet(model, Series(run, channels))
     except Exception:
         return None  # if the fault is the model's own, it is raised again on plain tensors
-    if run.failed or series.run is not run or y.shape[: x.ndim - 1] != x.shape[:-1]:
+    if series is None or series.run is not run or run.failed:
         return None
-    found = [series.channels[p] if p in series.channels else None for p in wanted]
-    results = [torch.zeros_like(series.value) if r is None else r for r in found]
+    if series.value.shape[: x.ndim - 1] != x.shape[:-1]:
+        return None
+    found = series.channels
+    results = [found[p] if p in found else torch.zeros_like(series.value) for p in wanted]
     return tuple(results if run.keep_graph else [result.detach() for result in results])

@@ -84,7 +84,7 @@ def _obstacle_to_kernels(grid: Tensor) -> str | None:
         return "the kernels do not differentiate the grid"
     if torch.compiler.is_compiling():
         return "an exported graph holds no custom operator" if torch_state.exporting() else None
-    if torch_state.tracing():
+    if torch.jit.is_tracing():
         return "a traced graph holds no custom operator"
     return None
 

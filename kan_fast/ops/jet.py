@@ -1,7 +1,7 @@
 """The stand-in for a tensor that carries a series through a user's module.
 
-It has no data of its own, so no operation can drop its derivatives unnoticed: one that has no
-rule marks the run as failed and raises.
+It is a tensor, so that the module takes its usual branches, but has no values of its own, so no
+operation can drop its derivatives unnoticed: one that has no rule marks the run as failed.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,9 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from kan_fast.ops.rules import MAY_ALIAS, RULES, Rule
 from kan_fast.ops.series import NoRuleError, Series, aligned
+from kan_fast.ops.torch_state import constant, eagerly
+
+_IN_PLACE_OPERATORS = {"iadd", "isub", "imul", "idiv", "itruediv", "ipow"}
+# It requires a gradient, or `torch.compile` would take an autograd.Function for its forward alone.
+_NO_VALUE = torch.tensor(torch.nan, device="cpu", requires_grad=True)
 
 
 class _Memory:
@@ -25,84 +31,84 @@ def _of_value(name: str) -> Any:
     return property(lambda jet: getattr(jet.series.value, name))
 
 
-def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
-    def method(jet: Any, *others: Any) -> Any:
-        return _operate(name, (*others, jet) if reflected else (jet, *others), {})
-
-    return method
-
-
-class Jet:
+class Jet(Tensor):
     """An update in place gives the jet a new series. Its views, which would have changed with it,
     are then out of date, and fail the run if they are used."""
 
-    def __init__(self, series: Series, memory: _Memory | None = None) -> None:
-        self.series = series
-        self.memory = _Memory() if memory is None else memory
-        self.writes_seen = self.memory.writes
-
-    def current(self) -> Series:
-        if self.writes_seen != self.memory.writes:
-            raise NoRuleError("a view of a tensor that has been changed in place")
-        return self.series
-
-    def refusal(self, reason: str) -> NoRuleError:
-        self.series.run.failed = True
-        return NoRuleError(reason)
+    series: Series
+    memory: _Memory
+    writes_seen: int
 
     shape, dtype, device = _of_value("shape"), _of_value("dtype"), _of_value("device")
-    ndim, dim, size = _of_value("ndim"), _of_value("dim"), _of_value("size")
-    numel, is_cuda = _of_value("numel"), _of_value("is_cuda")
-    is_floating_point = _of_value("is_floating_point")
+    ndim, is_cuda = _of_value("ndim"), _of_value("is_cuda")
 
-    __add__, __radd__, __iadd__ = _method("add"), _method("add", True), _method("add_")
-    __sub__, __rsub__, __isub__ = _method("sub"), _method("sub", True), _method("sub_")
-    __mul__, __rmul__, __imul__ = _method("mul"), _method("mul", True), _method("mul_")
-    __truediv__, __rtruediv__ = _method("div"), _method("div", True)
-    __itruediv__, __pow__, __ipow__ = _method("div_"), _method("pow"), _method("pow_")
-    __neg__, __abs__, __matmul__ = _method("neg"), _method("abs"), _method("matmul")
-    __lt__, __le__, __gt__, __ge__ = _method("lt"), _method("le"), _method("gt"), _method("ge")
-    __getitem__, __setitem__ = _method("__getitem__"), _method("overwritten_")
-    # Every object has these; with no rule, they fail the run.
-    __bool__, __eq__, __ne__ = _method("bool"), _method("eq"), _method("ne")
-    __hash__ = object.__hash__
-
-    def __len__(self) -> int:
-        return len(self.series.value)
-
-    def __repr__(self) -> str:
+    def __repr__(self, **_: Any) -> str:
         return f"Jet({self.series.value!r})"
-
-    def __getattr__(self, name: str) -> Any:
-        if name.removesuffix("_") not in RULES:
-            raise AttributeError(name)
-        return lambda *args, **kwargs: _operate(name, (self, *args), kwargs)
 
     @classmethod
     def __torch_function__(
         cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        return _operate(function.__name__, args, kwargs or {})
+        name, in_place = _operation(function)
+        options = dict(kwargs or {})
+        in_place = options.pop("inplace", False) or in_place
+        return _apply(RULES.get(name), args, options, name in MAY_ALIAS, in_place)
 
 
-def _new_tensor_jet(cls: Any, series: Series, memory: _Memory | None = None) -> Any:
+class _EagerJet(Jet):
+    """It has no storage, and stops native code that passes over `__torch_function__`."""
+
+    @classmethod
+    def __torch_dispatch__(cls, *call: Any, **options: Any) -> Any:
+        raise refusal(_first_jet([*call, *options.values()]), str(call[0]))
+
+
+class _FindJets(TorchFunctionMode):
+    """Without it, `torch.compile` overlooks jets in a tuple, as in `torch.cat((a, b))`."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if _first_jet([*args, *(kwargs or {}).values()]) is None:
+            return function(*args, **(kwargs or {}))
+        return Jet.__torch_function__(function, types, args, kwargs)
+
+
+def call_with_jet(model: Callable[[Tensor], Any], start: Series) -> Series | None:
+    """The series that the model makes of `start`; None if it returns anything else."""
+    with torch.enable_grad():  # so that a jet can tell where the model turns them off
+        if torch.compiler.is_compiling():
+            with _FindJets():
+                y = model(_make_jet(start))
+        else:
+            y = eagerly(lambda: model(_make_jet(start)))
+    return _current(y) if isinstance(y, Jet) else None
+
+
+def _make_jet(series: Series, memory: _Memory | None = None) -> Jet:
     value = series.value
-    return Tensor._make_wrapper_subclass(cls, value.shape, dtype=value.dtype, device=value.device)
+    jet: Any
+    if torch.compiler.is_compiling():  # the compiler drops these values, which nothing reads
+        jet = (torch.zeros_like(value) * _NO_VALUE).as_subclass(Jet)
+    else:
+        jet = Tensor._make_wrapper_subclass(
+            _EagerJet, value.shape, dtype=value.dtype, device=value.device
+        )
+    jet.series = series
+    jet.memory = _Memory() if memory is None else memory
+    jet.writes_seen = jet.memory.writes
+    return jet
 
 
-def _refuse_dispatch(
-    cls: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
-) -> Any:
-    raise _first_jet([*args, *(kwargs or {}).values()]).refusal(str(function))
+def _current(jet: Jet) -> Series:
+    if jet.writes_seen != jet.memory.writes:
+        raise refusal(jet, "a view of a tensor that has been changed in place")
+    return jet.series
 
 
-# A jet that passes `isinstance(x, Tensor)`, so that the model takes its usual branches.
-# `torch.compile` cannot trace it and gets the plain class.
-TensorJet: type[Jet] = type(
-    "TensorJet",
-    (Jet, Tensor),
-    {"__new__": _new_tensor_jet, "__torch_dispatch__": classmethod(_refuse_dispatch)},
-)
+def refusal(jet: Jet, reason: str) -> NoRuleError:
+    jet.series.run.failed = True
+    return NoRuleError(reason)
 
 
 def follow(rule: Rule, *args: Any) -> Any:
@@ -110,12 +116,14 @@ def follow(rule: Rule, *args: Any) -> Any:
     return _apply(rule, args, {}, aliases=False, in_place=False)
 
 
-def _operate(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    suffixed = name.endswith("_") and not name.endswith("__")
-    name = name[:-1] if suffixed else name
-    options = {key: value for key, value in kwargs.items() if key != "inplace"}
-    in_place = suffixed or kwargs.get("inplace", False)
-    return _apply(RULES.get(name), args, options, name in MAY_ALIAS, in_place)
+@constant
+def _operation(function: Any) -> tuple[str, bool]:
+    """The name of a torch function's rule, and whether it works in place."""
+    name = function.__name__.strip("_")
+    if name in _IN_PLACE_OPERATORS:
+        return name[1:], True
+    suffixed = function.__name__.endswith("_") and not function.__name__.endswith("__")
+    return name, suffixed or name == "setitem"
 
 
 def _apply(
@@ -127,7 +135,7 @@ def _apply(
         # The model runs with gradients on. Where it turns them off, or inside an
         # autograd.Function, the derivative is whatever autograd says.
         if rule is None or "out" in kwargs or not torch.is_grad_enabled():
-            raise NoRuleError
+            raise NoRuleError("an operation with no Taylor rule")
         operands = [_unwrapped(argument, jet) for argument in args]
         options = {key: _unwrapped(value, jet) for key, value in kwargs.items()}
         if run.keep_graph:
@@ -137,7 +145,7 @@ def _apply(
                 result = rule(*operands, **options)
         if in_place:
             return _update(args[0], result)
-        return _wrapped(result, type(jet), jet.memory if aliases else None)
+        return _wrapped(result, jet.memory if aliases else None)
     except Exception:
         run.failed = True
         raise
@@ -157,18 +165,18 @@ def _unwrapped(argument: Any, first: Jet) -> Any:
     if not isinstance(argument, Jet):
         return argument
     if argument.series.run is not first.series.run:
-        raise argument.refusal("a tensor that was kept from another call")
-    return argument.current()
+        raise refusal(argument, "a tensor that was kept from another call")
+    return _current(argument)
 
 
-def _wrapped(result: Any, kind: type[Jet], memory: _Memory | None) -> Any:
+def _wrapped(result: Any, memory: _Memory | None) -> Any:
     if isinstance(result, tuple):
-        return tuple([_wrapped(piece, kind, memory) for piece in result])
+        return tuple([_wrapped(piece, memory) for piece in result])
     if not isinstance(result, Series):
         return result
     if isinstance(result.value, Jet) or not result.value.is_floating_point():
         raise NoRuleError("weights that depend on the input, or a value that is not real")
-    return kind(result, memory)
+    return _make_jet(result, memory)
 
 
 def _update(target: Any, result: Any) -> Jet:

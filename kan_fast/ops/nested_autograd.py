@@ -6,17 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kan_fast.ops.norms import ElementaryLayerNorm
+from kan_fast.ops import torch_state
+from kan_fast.ops.norms import ElementaryNorms
 from kan_fast.ops.taylor import Partial, Partials, closure
 
 
 def by_autograd(
     model: Callable[[Tensor], Tensor], x: Tensor, wanted: Partials
 ) -> tuple[Tensor, ...]:
+    return torch_state.eagerly(lambda: _partials(model, x, wanted))
+
+
+def _partials(model: Callable[[Tensor], Tensor], x: Tensor, wanted: Partials) -> tuple[Tensor, ...]:
     keep_graph = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
         x = x.clone().requires_grad_()
-        with ElementaryLayerNorm():
+        with ElementaryNorms():
             y = model(x.clone())  # a copy, which the model may change in place
         if not isinstance(y, Tensor) or y.shape[: x.ndim - 1] != x.shape[:-1]:
             raise ValueError("the model must return one tensor, with a row for each row of x")

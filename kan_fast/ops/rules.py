@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from kan_fast.ops.elementwise import DERIVATIVES
-from kan_fast.ops.norms import layer_norm
+from kan_fast.ops.norms import standardized
 from kan_fast.ops.series import NoRuleError, Series, aligned
 
 Rule = Callable[..., Any]
@@ -21,15 +21,16 @@ Rule = Callable[..., Any]
 # Tensor methods that are linear in their first argument. Those of these two lists may return
 # a view of it; so may `dropout`, which need not copy.
 _CONVERSIONS = ["contiguous", "double", "float", "to", "type_as"]
-_VIEWS = ["__getitem__", "chunk", "expand", "expand_as", "flatten", "movedim", "narrow", "permute"]
+_VIEWS = ["chunk", "expand", "expand_as", "flatten", "getitem", "movedim", "narrow", "permute"]
 _VIEWS += ["reshape", "select", "split", "squeeze", "t", "transpose", "unbind", "unflatten"]
 _VIEWS += ["unsqueeze", "view", "view_as"]
 _COPIES = ["flip", "index_select", "repeat", "repeat_interleave"]
 MAY_ALIAS = frozenset([*_CONVERSIONS, *_VIEWS, "dropout"])
 
-# Operations whose result is constant almost everywhere, and so a plain tensor.
-_CONSTANTS = ["ge", "gt", "le", "lt", "isfinite", "isnan", "sign", "full_like", "ones_like"]
-_CONSTANTS += ["zeros_like", "new_full", "new_ones", "new_tensor", "new_zeros"]
+# Operations whose result is constant almost everywhere, and so is not a series.
+_CONSTANT_FUNCTIONS = ["ge", "gt", "le", "lt", "isfinite", "isnan", "numel", "sign"]
+_CONSTANT_FUNCTIONS += ["full_like", "is_floating_point", "ones_like", "zeros_like"]
+_CONSTANT_METHODS = ["dim", "new_full", "new_ones", "new_tensor", "new_zeros", "size"]
 
 
 def _value(operand: Any) -> Any:
@@ -37,15 +38,17 @@ def _value(operand: Any) -> Any:
 
 
 def _linear_method(name: str, moves_rows: bool) -> Rule:
+    method = "__getitem__" if name == "getitem" else name
+
     def rule(x: Any, *args: Any, **kwargs: Any) -> Any:
         if name == "view" and any(isinstance(a, torch.dtype) for a in (*args, *kwargs.values())):
             raise NoRuleError("a view of the bits as another dtype")
         models = [_value(argument) for argument in args]  # as in `x.expand_as(other)`
         if not isinstance(x, Series):
-            return getattr(x, name)(*models, **kwargs)
+            return getattr(x, method)(*models, **kwargs)
         if moves_rows and x.run.tape is not None:
             x.run.tape.rearranged = True
-        return x.each(lambda channel: getattr(channel, name)(*models, **kwargs))
+        return x.each(lambda channel: getattr(channel, method)(*models, **kwargs))
 
     return rule
 
@@ -62,7 +65,7 @@ def _reduction(name: str) -> Rule:
 
 def _constant(name: str) -> Rule:
     def rule(*args: Any, **kwargs: Any) -> Any:
-        if name.startswith("new_"):
+        if name in _CONSTANT_METHODS:
             return getattr(args[0].value, name)(*args[1:], **kwargs)
         return getattr(torch, name)(*[_value(argument) for argument in args], **kwargs)
 
@@ -77,16 +80,16 @@ def _elementwise(name: str) -> Rule:
 
 
 def _add(left: Any, right: Any) -> Any:
-    return left + right if isinstance(left, Series) else right + left
+    return left.plus(right) if isinstance(left, Series) else right.plus(left)
 
 
 def _multiply(left: Any, right: Any) -> Any:
-    return left * right if isinstance(left, Series) else right * left
+    return left.times(right) if isinstance(left, Series) else right.times(left)
 
 
 def _divide(left: Any, right: Any) -> Any:
     if isinstance(right, Series):
-        return right**-1 * left
+        return (right**-1).times(left)
     return left.each(lambda channel: channel / right)
 
 
@@ -179,20 +182,31 @@ def _overwritten(x: Series, index: Any, part: Any) -> Series:
     return _channelwise(write, [x, part])
 
 
+def _layer_norm(
+    x: Series, shape: Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Series:
+    y = standardized(x, len(shape), eps)
+    y = y if weight is None else y.times(weight)
+    return y if bias is None else y.plus(bias)
+
+
 def _dropout(x: Series, p: float = 0.5, training: bool = True) -> Series:
-    return x * functional.dropout(torch.ones_like(x.value), p) if training else x
+    return x.times(functional.dropout(torch.ones_like(x.value), p)) if training else x
 
 
 RULES: dict[str, Rule] = {
     **{name: _linear_method(name, False) for name in [*_CONVERSIONS, "clone", "neg"]},
     **{name: _linear_method(name, True) for name in [*_VIEWS, *_COPIES]},
     **{name: _reduction(name) for name in ("mean", "sum")},
-    **{name: _constant(name) for name in _CONSTANTS},
+    **{name: _constant(name) for name in [*_CONSTANT_FUNCTIONS, *_CONSTANT_METHODS]},
     **{name: _elementwise(name) for name in DERIVATIVES},
-    "add": _add,
+    **dict.fromkeys(["add", "radd"], _add),
+    **dict.fromkeys(["mul", "rmul"], _multiply),
+    **dict.fromkeys(["div", "truediv"], _divide),
+    **dict.fromkeys(["rdiv", "rtruediv"], lambda right, left: _divide(left, right)),
     "sub": _subtract,
-    "mul": _multiply,
-    "div": _divide,
+    "rsub": lambda right, left: _subtract(left, right),
+    "len": lambda x: x.value.shape[0],
     "pow": _power,
     "square": lambda x: x * x,
     "sqrt": lambda x: x**0.5,
@@ -206,7 +220,7 @@ RULES: dict[str, Rule] = {
     "concat": _concatenate,
     "stack": _stack,
     "where": _where,
-    "overwritten": _overwritten,
-    "layer_norm": layer_norm,
+    "setitem": _overwritten,
+    "layer_norm": _layer_norm,
     "dropout": _dropout,
 }

@@ -81,7 +81,7 @@ class Series:
     def __neg__(self) -> Any:
         return self.each(torch.neg)
 
-    def __add__(self, other: Any) -> "Series":
+    def plus(self, other: Any) -> "Series":
         channels = dict(self.channels)
         if isinstance(other, Series):
             for partial, channel in other.channels.items():
@@ -91,9 +91,9 @@ class Series:
         return aligned(self.run, channels)
 
     def __sub__(self, other: Any) -> "Series":
-        return self + -other
+        return self.plus(-other)
 
-    def __mul__(self, other: Any) -> "Series":
+    def times(self, other: Any) -> "Series":
         if not isinstance(other, Series):
             factors = list(self.channels.values())
             products = self._with_constant(other, torch.mul, factors, factors)
@@ -109,6 +109,9 @@ class Series:
 
     def __pow__(self, exponent: float) -> "Series":
         return self.compose(power_derivatives(self.value, exponent, self.run.order))
+
+    # `torch.compile` follows these operators only when the other side is not a tensor.
+    __add__, __mul__ = plus, times
 
     def _with_constant(
         self, constant: Any, combine: Any, channels: list[Tensor], slopes: Sequence[Any]

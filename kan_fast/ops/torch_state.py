@@ -1,5 +1,6 @@
 """Every call into torch's private interface: what is watching the current operation."""
 
+import sys
 from collections.abc import Callable, Iterable
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
@@ -15,7 +16,6 @@ R = TypeVar("R")
 _transforms_active = torch._C._are_functorch_transforms_active
 
 any_autocast = torch._C._is_any_autocast_enabled
-tracing = torch._C._is_tracing
 dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
@@ -59,6 +59,22 @@ def will_be_used(node: Any) -> bool:
         return node is not None and torch._C._will_engine_execute_node(node)
     except RuntimeError:  # raised for a leaf that `autograd.grad` was asked for
         return True
+
+
+def eagerly(function: Callable[[], R]) -> R:
+    """Call it with nothing compiled, not even a compiled module within it. Compiled code cannot
+    take an eager jet, and can lose second derivatives with no error."""
+    if "torch._dynamo" not in sys.modules:  # then nothing is compiled, and importing it is slow
+        return function()
+    return _with_compiler_off(function)
+
+
+@torch._disable_dynamo
+def _with_compiler_off(function: Callable[[], R]) -> R:
+    if torch._dynamo.eval_frame._stance.stance == "force_eager":  # its owner will restore it
+        return function()
+    with torch.compiler.set_stance("force_eager"):
+        return function()
 
 
 def constant(function: Callable[P, R]) -> Callable[P, R]:

@@ -3,6 +3,8 @@
 A factor is (rows, in) and a cotangent (rows, out).
 """
 
+import operator
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,12 @@ from kan_fast.backends.reference.splines import local_splines
 
 def total(parts: list[Tensor]) -> Tensor:
     return sum(parts[1:], parts[0])
+
+
+def _merged(tensor: Tensor, axis: int) -> Tensor:
+    """Joins an axis with the next. `flatten` fails on the tensors of `is_grads_batched`."""
+    first, middle, last = tensor.shape
+    return tensor.reshape((first, middle * last) if axis else (first * middle, last))
 
 
 class LinearCurves:
@@ -29,14 +37,15 @@ class LinearCurves:
 
     def over_inputs(self, terms: list[tuple[int, Tensor]]) -> Tensor:
         """The sum of (order, factor) terms, (rows, out)."""
-        family, (_, slots, outputs) = self.plan.family, self.weights.shape
+        family = self.plan.family
+        slots, outputs = [operator.index(size) for size in self.weights.shape[1:]]
         if family.kind == "spline" and (family.degree + 2) * outputs < slots:
             return total([self._gathered(order, factor) for order, factor in terms])
         features = total([self.features(order) * factor[..., None] for order, factor in terms])
-        return features.flatten(1) @ self.weights.flatten(0, 1)
+        return _merged(features, 1) @ _merged(self.weights, 0)
 
     def over_outputs(self, order: int, cotangent: Tensor) -> Tensor:
-        pulled = cotangent @ self.weights.flatten(0, 1).T
+        pulled = cotangent @ _merged(self.weights, 0).t()
         return (pulled.reshape(-1, *self.weights.shape[:2]) * self.features(order)).sum(2)
 
     def weight_gradients(
@@ -47,7 +56,7 @@ class LinearCurves:
         if per_point:
             slots = features[..., None] * cotangent[:, None, None]
         else:
-            slots = (features.flatten(1).T @ cotangent).reshape(self.weights.shape)
+            slots = (_merged(features, 1).t() @ cotangent).reshape(self.weights.shape)
         curve = slots.narrow(-2, 0, coefficients.shape[1])
         results = [curve]
         if scale is not None:

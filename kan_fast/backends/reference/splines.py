@@ -1,15 +1,17 @@
 """The `degree + 1` B-splines that are not zero at a point, and their derivatives."""
 
+import operator
+
 import torch
 from torch import Tensor
 
 
 def find_span(knots: Tensor, x: Tensor) -> Tensor:
     """The last span whose left knot is at or below x; 0 if none. knots (in, n), x (rows, in)."""
-    last = knots.shape[1] - 2
+    last = operator.index(knots.shape[1]) - 2  # a size is a tensor under jit.trace
     span = torch.zeros_like(x, dtype=torch.long)
     # Bisection by gathers, because searchsorted has no ONNX export.
-    for bit in reversed(range(int(last).bit_length())):
+    for bit in reversed(range(last.bit_length())):
         probe = (span + 2**bit).clamp(max=last)
         span = torch.where(knots.T.gather(0, probe) <= x, probe, span)
     return span
