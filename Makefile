@@ -25,7 +25,7 @@ lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: $(VENV)/bench.installed $(CPU_KERNELS)
 	$(BIN)/python -m pytest $(SUITE:%=bench/test_%.py) --docs docs --benchmark-quiet $(ARGS)

@@ -51,6 +51,8 @@ def results(request, tmp_path_factory):
     parts = request.module.report(results, options.docs or tmp_path_factory.mktemp(suite))
     if gaps := results.gaps():
         parts += ["Not run:", "\n".join(f"- {gap}" for gap in gaps)]
+    if options.quick or options.keyword:
+        parts.insert(0, "**A partial run: the verdicts cover only the figures shown.**")
     text = "\n\n".join([*parts, f"Measured on {_describe(options.device)}."])
     request.config.stash.setdefault(_REPORTS, []).append(text)
     if options.docs:

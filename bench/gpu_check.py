@@ -101,10 +101,16 @@ def main() -> int:
     outcomes = run_together(build, end, TORCH_CUDA_ARCH_LIST=architecture, KAN_FAST_SKIP_CUDA="0")
     if outcomes["build"] == "passed":
         # Compiling Triton's kernels is most of the work, so the checks share the GPU.
-        parallel = [*PYTEST, f"--numprocesses={min(max((os.cpu_count() or 1) // 3, 2), 6)}"]
+        workers = min(max((os.cpu_count() or 1) // 2, 3), 12)
         checks = {
-            "conformance": [*parallel, "tests/conformance"],
-            "GPU tests": [*parallel, "tests", "-m", "gpu", "--ignore=tests/conformance"],
+            "tests on the GPU": [*PYTEST, f"-n{workers}", "tests", "-m", "gpu"],
+            "host conformance": [
+                *PYTEST,
+                f"-n{workers // 3}",
+                "tests/conformance",
+                "-m",
+                "not gpu",
+            ],
             "memcheck of cuda": sanitized("memcheck", "cuda"),
             "racecheck of cuda": sanitized("racecheck", "cuda"),
             "memcheck of triton": sanitized("memcheck", "triton"),
