@@ -1,5 +1,6 @@
-// Banded systems by L D L^T. Each sweep is serial along the band, with its K last rows in registers:
-// a thread factors one input's matrix, and then a thread substitutes for one input and output.
+// Banded systems by L D L^T. Each sweep is serial along the band, with its K last rows in
+// registers: a thread factors one input's matrix, and then a thread substitutes for one input and
+// output.
 #include "lanes.cuh"
 
 namespace kan::gpu {
@@ -79,7 +80,8 @@ void solve_banded(const Queue& queue, const BandedSystems& systems) {
   const Device device(queue);
   const int64_t columns = int64_t(systems.inputs) * systems.outputs;
   for_degree(systems.width - 1, [&](auto degree) {
-    device.launch(factor_kernel<degree.value>, systems, ceil_div(systems.inputs, kThreads / kWarp), 0);
+    device.launch(factor_kernel<degree.value>, systems, ceil_div(systems.inputs, kThreads / kWarp),
+                  0);
     device.launch(substitute_kernel<degree.value>, systems, ceil_div(columns, kThreads), 0);
   });
 }

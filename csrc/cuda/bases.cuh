@@ -88,8 +88,8 @@ struct Splines {
     const T* knots = grid + int64_t(input) * (size + live());
     with_degree<Lowest, Highest>(run_time_degree, [&](auto constant) {
       constexpr int K = decltype(constant)::value;
-      SplineWindow<K, T> window{splines_in_span<K>(knots, size + K + 1, span, x),
-                                span - K - first(span), {}};
+      SplineWindow<K, T> window{
+          splines_in_span<K>(knots, size + K + 1, span, x), span - K - first(span), {}};
       use(window);
     });
   }
@@ -161,8 +161,8 @@ struct Dense {
   }
 };
 
-// Calls body(basis, whether it is the first part) for the parts of the plan's basis. Only a long row
-// of Gaussians has more than one.
+// Calls body(basis, whether it is the first part) for the parts of the plan's basis. Only a long
+// row of Gaussians has more than one.
 template <class T, class Body>
 void each_basis_part(const Plan& plan, int size, Body body) {
   if (plan.kind == Kind::kSpline) {

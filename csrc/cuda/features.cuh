@@ -19,8 +19,8 @@ struct Work {
   KAN_INLINE int scratch_start() const { return activation_start() + terms.order + 1; }
   KAN_INLINE int strip_size() const { return scratch_start() + basis.scratch_size(); }
 
-  // Calls use(window, activation's derivative, begin, end) for each run of terms that have one order
-  // and channel. The span is searched once, and each order evaluated once.
+  // Calls use(window, activation's derivative, begin, end) for each run of terms that have one
+  // order and channel. The span is searched once, and each order evaluated once.
   template <class Use>
   KAN_DEVICE void each_run(int input, T x, int span, Strip<T> strip, Use use) const {
     const Strip<T> activation = strip.from(activation_start());

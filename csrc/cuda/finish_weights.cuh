@@ -11,7 +11,7 @@ namespace kan::gpu {
 template <class T>
 struct FinishJob {
   Layer<T> layer;
-  const T* partials;                // (chunks, inputs, size + 1, outputs)
+  const T* partials;               // (chunks, inputs, size + 1, outputs)
   T *coefficients, *scale, *base;  // the gradients; null where the layer has no such weight
   int chunks, lanes, columns, column_tiles;  // lanes and columns are powers of two
 };
@@ -65,7 +65,8 @@ void finish_weights(const Device& device, const Layer<T>& layer, const T* partia
   const auto next = [&](bool present) {
     return present ? reinterpret_cast<T*>(*results++) : nullptr;
   };
-  FinishJob<T> job{layer, partials, next(true), next(layer.scale), next(layer.base), chunks, 1, 1, 1};
+  FinishJob<T> job{layer, partials, next(true), next(layer.scale), next(layer.base), chunks,
+                   1,     1,        1};
   job.lanes = ceil_power_of_two(up_to(chunks / 8, kWarp));
   // Wide tiles while there are blocks to spare; else the threads spread over the slots.
   const int64_t spread = layer.inputs * int64_t(layer.outputs) / (4 * device.multiprocessors);

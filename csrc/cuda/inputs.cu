@@ -2,7 +2,8 @@
 //
 // A block owns a tile of (row, input) pairs. A thread per pair finds its span. Teams of lanes then
 // pull each cotangent back through the pair's live weights, which needs no basis value. Last, a
-// thread per pair weighs those pulls with the basis, so that all terms share the costly middle step.
+// thread per pair weighs those pulls with the basis, so that all terms share the costly middle
+// step.
 #include "features.cuh"
 #include "jobs.cuh"
 
@@ -35,7 +36,8 @@ KAN_DEVICE void pull(const Layer<T>& layer, const T* cotangent, int input, int f
 #pragma unroll
     for (int j = 0; j < Batch; ++j) {
       if (j < count)
-        sums[j] = pulled.plus_dot(sums[j], columns.load(weights + int64_t(j) * layer.outputs, aligned));
+        sums[j] =
+            pulled.plus_dot(sums[j], columns.load(weights + int64_t(j) * layer.outputs, aligned));
     }
   }
 }
@@ -49,8 +51,8 @@ __global__ void __launch_bounds__(kThreads, Basis::kMinBlocks)
   const Terms<T>& terms = work.terms;
   const Placement place(layer, job.tile, first_block + blockIdx.x);
   const int thread = threadIdx.x, pairs = place.rows * place.inputs, live = work.basis.live();
-  T* const pulls = shared_memory<T>();                                                // (strip, pair)
-  T* const totals = pulls + work.strip_size() * pairs;                                // (result, pair)
+  T* const pulls = shared_memory<T>();                  // (strip, pair)
+  T* const totals = pulls + work.strip_size() * pairs;  // (result, pair)
   int* const firsts = reinterpret_cast<int*>(totals + terms.result_count * pairs);  // (pair)
 
   const int own_input = place.first_input + thread / place.rows;
@@ -118,9 +120,9 @@ template <class T, class Basis>
 void launch_inputs(const Device& device, const Work<T, Basis>& work) {
   const Layer<T>& layer = work.layer;
   const size_t per_pair = (work.strip_size() + work.terms.result_count) * sizeof(T) + sizeof(int);
-  const Tile tile = independent_tile(layer.rows, layer.inputs,
-                                     pair_capacity(device.shared_limit, per_pair),
-                                     2 * device.multiprocessors);
+  const Tile tile =
+      independent_tile(layer.rows, layer.inputs, pair_capacity(device.shared_limit, per_pair),
+                       2 * device.multiprocessors);
   // Eight lanes read a whole cache line. More cost shuffles, and pay only if they would be idle.
   int lanes = ceil_power_of_two(up_to(layer.packs() / 2, 8));
   while (lanes < std::min(kWarp, layer.packs()) &&

@@ -1,4 +1,5 @@
-// kan_fast._cuda. Python passes sizes and the addresses of tensors that it has checked and allocated.
+// kan_fast._cuda. Python passes sizes and the addresses of tensors that it has checked and
+// allocated.
 #include <pybind11/functional.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -52,18 +53,19 @@ PYBIND11_MODULE(_cuda, module) {
       "spline_moments",
       [](const QueueFields& queue, int degree, int inputs, int size, int new_size, int outputs,
          int chunks, int64_t count, const std::array<Address, 7>& at) {
-        spline_moments(unpack<Queue>(queue),
-                       {degree, inputs, size, new_size, outputs, chunks, count, doubles(at[0]),
-                        doubles(at[1]), doubles(at[2]), doubles(at[3]), doubles(at[4]),
-                        doubles(at[5]), doubles(at[6])});
+        spline_moments(
+            unpack<Queue>(queue),
+            {degree, inputs, size, new_size, outputs, chunks, count, doubles(at[0]), doubles(at[1]),
+             doubles(at[2]), doubles(at[3]), doubles(at[4]), doubles(at[5]), doubles(at[6])});
       },
       without_gil);
   module.def(
       "solve_banded",
       [](const QueueFields& queue, int inputs, int size, int width, int outputs, double pivot_floor,
          const std::array<Address, 4>& at) {
-        solve_banded(unpack<Queue>(queue), {inputs, size, width, outputs, pivot_floor, doubles(at[0]),
-                                            doubles(at[1]), doubles(at[2]), doubles(at[3])});
+        solve_banded(unpack<Queue>(queue),
+                     {inputs, size, width, outputs, pivot_floor, doubles(at[0]), doubles(at[1]),
+                      doubles(at[2]), doubles(at[3])});
       },
       without_gil);
 }

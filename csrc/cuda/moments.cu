@@ -34,7 +34,8 @@ struct Span {
 };
 
 template <int K>
-KAN_DEVICE void evaluate(const double* knots, int size, int span, double x, double (&values)[K + 1]) {
+KAN_DEVICE void evaluate(const double* knots, int size, int span, double x,
+                         double (&values)[K + 1]) {
   splines_in_span<K>(knots, size + K + 1, span, x).evaluate(0, values);
 }
 
@@ -54,7 +55,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   for (int o = lane; o < job.outputs; o += kWarp) right[o] = 0;
 
   const int64_t lowest = lower_bound(points, 0, job.count, __ldg(new_knots + m));
-  const int64_t under = lower_bound(points, lowest, job.count, __ldg(new_knots + m + K + 1)) - lowest;
+  const int64_t under =
+      lower_bound(points, lowest, job.count, __ldg(new_knots + m + K + 1)) - lowest;
   const int64_t end = lowest + under * (chunk + 1) / job.chunks;
   double own_band = 0;  // lane j keeps band[j]
   for (int64_t start = lowest + under * chunk / job.chunks, stop; start < end; start = stop) {
@@ -104,7 +106,8 @@ __global__ void __launch_bounds__(kThreads, 1)
 void spline_moments(const Queue& queue, const Moments& moments) {
   const int64_t rows = int64_t(moments.chunks) * moments.inputs * moments.new_size;
   for_degree(moments.degree, [&](auto degree) {
-    Device(queue).launch(moments_kernel<degree.value>, moments, ceil_div(rows, kThreads / kWarp), 0);
+    Device(queue).launch(moments_kernel<degree.value>, moments, ceil_div(rows, kThreads / kWarp),
+                         0);
   });
 }
 

@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(kThreads, Basis::kMinBlocks)
   const OutputTiling& tiling = job.tiling;
   const Tile tile = tiling.tile;
   const int thread = threadIdx.x, channels = work.terms.channels, pairs = tile.pairs();
-  Pack<T>* const parts = shared_memory<Pack<T>>();  // (line, thread)
+  Pack<T>* const parts = shared_memory<Pack<T>>();                      // (line, thread)
   T* const features = reinterpret_cast<T*>(parts + kLines * kThreads);  // (strip, pair)
   int* const firsts = reinterpret_cast<int*>(features + work.strip_size() * pairs);  // (pair)
 
@@ -145,7 +145,8 @@ __global__ void __launch_bounds__(kThreads, Basis::kMinBlocks)
 // As many rows as the lanes leave room for, since rows share the weights in cache; then fewer rows,
 // and at last fewer lanes, until each multiprocessor has a block.
 template <class T>
-OutputTiling choose_tiling(const Device& device, const Layer<T>& layer, int channels, int capacity) {
+OutputTiling choose_tiling(const Device& device, const Layer<T>& layer, int channels,
+                           int capacity) {
   const int groups_per_row = int(ceil_div(channels, kLines));
   const int row_unit = channels == 1 ? kLines : 1;
   const auto column_tiles = [&](int lanes) { return int(ceil_div(layer.packs(), lanes)); };
@@ -160,7 +161,10 @@ OutputTiling choose_tiling(const Device& device, const Layer<T>& layer, int chan
   const int rows = up_to(units * row_unit, std::min<int64_t>(layer.rows, capacity));
   const int inputs = up_to(layer.inputs, capacity / rows);
   const int groups = units * groups_per_row;
-  return {{rows, inputs}, lanes, groups, up_to(inputs, kThreads / (lanes * groups)),
+  return {{rows, inputs},
+          lanes,
+          groups,
+          up_to(inputs, kThreads / (lanes * groups)),
           column_tiles(lanes)};
 }
 
@@ -168,8 +172,9 @@ template <class T, class Basis>
 void launch_outputs(const Device& device, const Work<T, Basis>& work) {
   constexpr size_t kPartBytes = sizeof(Pack<T>) * kLines * kThreads;
   const size_t per_pair = work.strip_size() * sizeof(T) + sizeof(int);
-  const OutputTiling tiling = choose_tiling(device, work.layer, work.terms.channels,
-                                      pair_capacity(device.shared_limit - kPartBytes, per_pair));
+  const OutputTiling tiling =
+      choose_tiling(device, work.layer, work.terms.channels,
+                    pair_capacity(device.shared_limit - kPartBytes, per_pair));
   device.launch(outputs_kernel<T, Basis>, {work, tiling},
                 ceil_div(work.layer.rows, tiling.tile.rows) * tiling.column_tiles,
                 kPartBytes + per_pair * tiling.tile.pairs());

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kThreads, Basis::kMinBlocks)
   const Terms<T>& terms = work.terms;
   const Placement place(layer, job.tile, first_block + blockIdx.x);
   const int thread = threadIdx.x, pairs = place.rows * place.inputs, live = work.basis.live();
-  T* const features = shared_memory<T>();                                          // (strip, pair)
+  T* const features = shared_memory<T>();  // (strip, pair)
   int* const firsts = reinterpret_cast<int*>(features + work.strip_size() * pairs);  // (pair)
 
   if (thread < pairs) {
@@ -60,7 +60,8 @@ __global__ void __launch_bounds__(kThreads, Basis::kMinBlocks)
   each_column(place.inputs * per_input, [&](int64_t column, int first_row, int row_step) {
     const int line = int(column / layer.outputs), o = int(column % layer.outputs);
     const int i = line / layer.size, m = line % layer.size;
-    const T scale = layer.scale ? __ldg(layer.scale + layer.edge_row(place.first_input + i) + o) : 1;
+    const T scale =
+        layer.scale ? __ldg(layer.scale + layer.edge_row(place.first_input + i) + o) : 1;
     for (int row = first_row; row < place.rows; row += row_step) {
       const int slot = m - firsts[i * place.rows + row];
       write(row, place.first_input * per_input + column,
@@ -74,7 +75,8 @@ __global__ void __launch_bounds__(kThreads, Basis::kMinBlocks)
     const int i = int(column / layer.outputs), o = int(column % layer.outputs);
     for (int row = first_row; row < place.rows; row += row_step) {
       if (layer.scale) {
-        const T* weight = layer.coefficient_row(place.first_input + i, firsts[i * place.rows + row]);
+        const T* weight =
+            layer.coefficient_row(place.first_input + i, firsts[i * place.rows + row]);
         T sum = 0;
 #pragma unroll 1
         for (int slot = 0; slot < live; ++slot, weight += layer.outputs)
@@ -90,9 +92,9 @@ template <class T, class Basis>
 void launch_point_gradients(const Device& device, const Work<T, Basis>& work, int64_t row_stride) {
   const Layer<T>& layer = work.layer;
   const size_t per_pair = work.strip_size() * sizeof(T) + sizeof(int);
-  const Tile tile = independent_tile(layer.rows, layer.inputs,
-                                     pair_capacity(device.shared_limit, per_pair),
-                                     4 * device.multiprocessors);
+  const Tile tile =
+      independent_tile(layer.rows, layer.inputs, pair_capacity(device.shared_limit, per_pair),
+                       4 * device.multiprocessors);
   device.launch(point_gradients_kernel<T, Basis>, {work, tile, row_stride},
                 Placement::block_count(layer, tile), per_pair * tile.pairs());
 }

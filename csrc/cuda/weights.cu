@@ -31,7 +31,7 @@ struct alignas(8) Window {
 };
 
 // One worker's products for rows `row`, `row + slices`, ... below `row_count`. It sums in registers
-// while the slot stays the same, and calls flush(slot, sum) when it changes.
+// while the slot stays the same, and calls `flush` when it changes.
 template <class T, class Basis, class Aligned, class Flush>
 KAN_DEVICE void scatter(const Work<T, Basis>& work, const Columns<T>& columns, int worker,
                         Strip<T> features, const Window* windows, int64_t first_row, int row,
@@ -48,7 +48,7 @@ KAN_DEVICE void scatter(const Work<T, Basis>& work, const Columns<T>& columns, i
       rows[b] = min(row + b * slices, row_count - 1);
       const Window window = windows[rows[b]];
       const int ahead = worker - window.residue;
-      const int j = worker == live ? live : ahead < 0 ? ahead + live : ahead;
+      const int j = worker == live ? live : ahead + (ahead < 0 ? live : 0);
       slots[b] = worker == live ? work.layer.size : window.first + j;
       cells[b] = j * features.stride + rows[b];
     }
@@ -67,14 +67,14 @@ KAN_DEVICE void scatter(const Work<T, Basis>& work, const Columns<T>& columns, i
     for (int b = 0; b < kRowBatch; ++b) {
       if (row + b * slices >= row_count) break;
       if (slots[b] != current) {
-        if (current >= 0) flush(current, sum);
+        if (current >= 0) flush(current, sum, aligned);
         current = slots[b];
         sum = {};
       }
       sum += products[b];
     }
   }
-  if (current >= 0) flush(current, sum);
+  if (current >= 0) flush(current, sum, aligned);
 }
 
 template <class T, class Basis>
@@ -84,10 +84,11 @@ __global__ void __launch_bounds__(kThreads, Basis::kMinBlocks)
   const Layer<T>& layer = work.layer;
   const WeightTiling& tiling = job.tiling;
   const int thread = threadIdx.x, lanes = tiling.lanes, slot_count = layer.size + 1;
-  const int table_cells = tiling.on_chip ? tiling.slices * slot_count * lanes : 0;
-  Pack<T>* const tables = shared_memory<Pack<T>>();                        // (slice, slot, lane)
+  const int table_size = tiling.on_chip ? slot_count * lanes : 0;
+  const int table_cells = tiling.slices * table_size;
+  Pack<T>* const tables = shared_memory<Pack<T>>();                         // (slice, slot, lane)
   Window* const windows = reinterpret_cast<Window*>(tables + table_cells);  // (row)
-  T* const features = reinterpret_cast<T*>(windows + tiling.step);         // (strip, row)
+  T* const features = reinterpret_cast<T*>(windows + tiling.step);          // (strip, row)
 
   // Inputs vary fastest, so that blocks which run together read the same x and cotangents.
   const int64_t block = first_block + blockIdx.x;
@@ -109,9 +110,10 @@ __global__ void __launch_bounds__(kThreads, Basis::kMinBlocks)
       columns.each({}, [&](int o, T zero) { partials[int64_t(slot) * layer.outputs + o] = zero; });
   }
 
-  const auto flush = [&](int slot, const Pack<T>& sum) {
-    if (tiling.on_chip) {
-      tables[(slice * slot_count + slot) * lanes + lane] += sum;
+  Pack<T>* const own_table = tables + slice * table_size + lane;
+  const auto flush = [&](int slot, const Pack<T>& sum, auto aligned) {
+    if (aligned.value || tiling.on_chip) {
+      own_table[slot * lanes] += sum;
       return;
     }
     // Atomic only because that does not wait for the old value. No other thread adds here.
@@ -144,7 +146,7 @@ __global__ void __launch_bounds__(kThreads, Basis::kMinBlocks)
   if (!tiling.on_chip || team >= teams) return;
   for (int slot = team; slot < slot_count; slot += teams) {
     Pack<T> total{};
-    for (int s = 0; s < tiling.slices; ++s) total += tables[(s * slot_count + slot) * lanes + lane];
+    for (int s = 0; s < tiling.slices; ++s) total += tables[s * table_size + slot * lanes + lane];
     const int64_t start = partial_start + int64_t(slot) * layer.outputs;
     columns.each(total, [&](int o, T value) { work.terms.write(0, start + o, value); });
   }
@@ -157,7 +159,8 @@ int64_t partial_bytes(const Layer<T>& layer) {  // of one chunk
 
 // One tiling serves all passes, since they add to the same partials.
 template <class T>
-WeightTiling choose_tiling(const Device& device, const Layer<T>& layer, int live, size_t row_bytes) {
+WeightTiling choose_tiling(const Device& device, const Layer<T>& layer, int live,
+                           size_t row_bytes) {
   constexpr int kLanesOnChip = 16, kBlocksPerMultiprocessor = 4;
   constexpr int64_t kSpareBytes = 32 << 20;  // for partials, beyond one copy of the gradient
 
@@ -174,10 +177,11 @@ WeightTiling choose_tiling(const Device& device, const Layer<T>& layer, int live
   if (!tiling.on_chip) tiling.lanes = up_to(widest, kWarp);
   // More slices than this would take longer to add up than to fill.
   const int worthwhile = std::min(tiling.step / 4, kWarp);
-  tiling.slices = up_to(std::min<int64_t>(tables, worthwhile),
-                        kThreads / (tiling.lanes * tiling.workers));
+  tiling.slices =
+      up_to(std::min<int64_t>(tables, worthwhile), kThreads / (tiling.lanes * tiling.workers));
   tiling.column_tiles = int(ceil_div(layer.packs(), tiling.lanes));
-  tiling.shared_bytes = tiling.step * row_bytes + (tiling.on_chip ? tiling.slices * table_bytes : 0);
+  tiling.shared_bytes =
+      tiling.step * row_bytes + (tiling.on_chip ? tiling.slices * table_bytes : 0);
 
   const int64_t to_fill = ceil_div(kBlocksPerMultiprocessor * device.multiprocessors,
                                    int64_t(layer.inputs) * tiling.column_tiles);
@@ -204,7 +208,8 @@ void launch_passes(const Device& device, const Plan& plan, const Call& call, con
     live = std::max(live, work.basis.live());
     strip_size = std::max(strip_size, work.strip_size());
   });
-  const WeightTiling tiling = choose_tiling(device, layer, live, strip_size * sizeof(T) + sizeof(Window));
+  const WeightTiling tiling =
+      choose_tiling(device, layer, live, strip_size * sizeof(T) + sizeof(Window));
   partials = allocate(tiling.chunks * partial_bytes(layer));
   each_pass(layer, plan, plan.weights, call, &partials,
             [&](const auto& work) { launch_weights(device, work, tiling); });

@@ -4,6 +4,7 @@ Only the compiled module and torch's device and stream calls are replaced. The m
 sends each call, with the tensors whose addresses were taken, to the program in `emulation`.
 """
 
+import atexit
 import ctypes
 import os
 import platform
@@ -16,12 +17,12 @@ from typing import NamedTuple
 from unittest import mock
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from kan_fast.backends.cuda import edges, extension
 from tests.cuda_backend.toolchain import emulation_driver
 
 DEVICE, STREAM = 3, 77
+address_of = torch.Tensor.data_ptr
 
 
 class Gpu(NamedTuple):
@@ -30,7 +31,7 @@ class Gpu(NamedTuple):
     shared_bytes: int = 227 * 1024
     grid_limit: int = 2**31 - 1
     reversed: bool = False
-    skipped_barrier: int = 0
+    skipped_barrier: str = "none"  # or "file:line"
 
 
 H100 = Gpu()
@@ -58,12 +59,22 @@ def encode(value):
 
 def memory_of(tensor):
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return (ctypes.c_char * ((last + 1) * tensor.element_size())).from_address(tensor.data_ptr())
+    return (ctypes.c_char * ((last + 1) * tensor.element_size())).from_address(address_of(tensor))
 
 
-class Emulator(TorchFunctionMode):
+def poisoned(allocate):
+    """Workspaces are bytes, and these read as NaN in either precision."""
+
+    def allocate_and_fill(*arguments, **options):
+        tensor = allocate(*arguments, **options)
+        ctypes.memset(address_of(tensor), 0xFF, tensor.nbytes)
+        return tensor
+
+    return allocate_and_fill
+
+
+class Emulator:
     def __init__(self, sanitizer):
-        super().__init__()
         self.gpu, self.launches, self.buffers = H100, [], {}
         self.report = tempfile.TemporaryFile("w+")  # noqa: SIM115
         command = [emulation_driver(sanitizer)]
@@ -82,6 +93,7 @@ class Emulator(TorchFunctionMode):
             stderr=self.report,
             env=os.environ | options,
         )
+        atexit.register(self.close)
         constants = dict(pair.split("=") for pair in self.read_line().split())
         functions = "run point_gradients spline_moments solve_banded driver_problem device_problem"
         self.module = SimpleNamespace(
@@ -102,19 +114,19 @@ class Emulator(TorchFunctionMode):
             mock.patch.object(extension, "native", self.module),
             mock.patch.object(edges, "_compiled", edges._compiled.__wrapped__),
             mock.patch.multiple(torch.cuda, device=nullcontext, current_stream=stream),
-            self,
+            mock.patch.multiple(
+                torch.Tensor,
+                get_device=lambda _: DEVICE,
+                data_ptr=lambda tensor: self.note_address(tensor),
+                new_empty=poisoned(torch.Tensor.new_empty),
+            ),
         ):
             yield self
 
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        if function is torch.Tensor.get_device:
-            return DEVICE
-        if function is torch.Tensor.data_ptr and args[0].numel():
-            self.buffers[result] = args[0]
-        elif function in (torch.Tensor.new_empty, torch.empty_like) and result.numel():
-            ctypes.memset(result.data_ptr(), 0xFF, result.nbytes)  # NaN
-        return result
+    def note_address(self, tensor):
+        if tensor.numel():
+            self.buffers[address_of(tensor)] = tensor
+        return address_of(tensor)
 
     def call(self, name, *arguments):
         self.send(f"{name} {encode(self.gpu)} {len(self.buffers)} ".encode())
@@ -154,7 +166,7 @@ _running = {}
 
 
 def emulated(sanitizer, gpu):
-    """A context in which the back end runs on the host. Drivers are kept, and replaced if stopped."""
+    """A context in which the back end runs on the host. A driver is kept until it stops."""
     if sanitizer not in _running or _running[sanitizer].process.poll() is not None:
         _running[sanitizer] = Emulator(sanitizer)
     return _running[sanitizer].serving(gpu)

@@ -1,5 +1,6 @@
 // Stands in for CUDA's header, so that the product's sources compile unchanged for the host.
-// It has only what they use: a call that waits for the device, allocates or copies would not compile.
+// It has only what they use: a call that waits for the device, allocates or copies would not
+// compile.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +18,7 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
-#define __syncthreads() emulation::barrier(__LINE__)
+#define __syncthreads() emulation::barrier(__FILE__, __LINE__)
 #define threadIdx (emulation::Index{emulation::thread_index()})
 #define blockIdx (emulation::Index{emulation::block_index()})
 #define CUDART_VERSION 13000

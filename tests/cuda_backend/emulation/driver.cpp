@@ -34,7 +34,7 @@ Address receive_buffer() {
 
 void serve(pybind11::module_& module, const std::string& name) {
   std::tie(gpu.driver, gpu.multiprocessors, gpu.shared_bytes, gpu.grid_limit, gpu.reversed,
-           gpu.skipped_barrier) = read<std::tuple<int, int, int, int, bool, int>>();
+           gpu.skipped_barrier) = read<std::tuple<int, int, int, int, bool, std::string>>();
   gpu.selected = 0;
   gpu.launches.clear();
   buffers.clear();

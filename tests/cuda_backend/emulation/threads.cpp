@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 // Each is null under the other sanitizer.
@@ -46,6 +47,8 @@ struct Fiber {
 Fiber scheduler, fibers[kThreads];
 alignas(16) char stacks[kThreads][64 * 1024];
 unsigned thread, block;
+std::string skipped_file;
+int skipped_line;
 const std::function<void()>* kernel_body;
 
 // Two, in turn: a thread that has reached the next barrier must not seem to precede one that has
@@ -128,8 +131,8 @@ void run_block() {
 unsigned thread_index() { return thread; }
 unsigned block_index() { return block; }
 
-void barrier(int line) {
-  if (line == gpu.skipped_barrier) return;
+void barrier(const char* path, int line) {
+  if (line == skipped_line && skipped_file == std::strrchr(path, '/') + 1) return;
   arrive();
   wait_at(line);
   depart();
@@ -151,7 +154,8 @@ void fail(const char* message) {
 bool launch(void* kernel, unsigned blocks, unsigned threads, size_t shared_bytes, uintptr_t stream,
             const std::function<void()>& body) {
   if (threads != kThreads) fail("only blocks of 256 threads are emulated");
-  const bool shared_fits = shared_bytes <= 48 * 1024 || shared_bytes <= gpu.shared_granted[kernel];
+  const size_t granted = std::max<size_t>(48 * 1024, gpu.shared_granted[kernel]);
+  const bool shared_fits = shared_bytes <= std::min<size_t>(granted, gpu.shared_bytes);
   if (!shared_fits || blocks == 0 || blocks > unsigned(gpu.grid_limit)) return false;
   gpu.launches.push_back({gpu.selected, stream, blocks});
 
@@ -160,6 +164,8 @@ bool launch(void* kernel, unsigned blocks, unsigned threads, size_t shared_bytes
     for (thread = 0; thread < kThreads; ++thread) create_fiber();
   }
   kernel_body = &body;
+  skipped_file = gpu.skipped_barrier.substr(0, gpu.skipped_barrier.find(':'));
+  skipped_line = std::atoi(gpu.skipped_barrier.c_str() + gpu.skipped_barrier.find(':') + 1);
   auto& shared = kan::gpu::shared_bytes;
   if (__asan_poison_memory_region) {
     __asan_poison_memory_region(shared, sizeof shared);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <string>
 #include <vector>
 
 namespace emulation {
@@ -16,8 +17,8 @@ struct Launch {
 
 struct Gpu {
   int driver, multiprocessors, shared_bytes, grid_limit;
-  bool reversed;        // whether blocks and threads take their turns from the last to the first
-  int skipped_barrier;  // the source line of a barrier to leave out, to test the emulation itself
+  bool reversed;  // whether blocks and threads take their turns from the last to the first
+  std::string skipped_barrier;  // "file:line" of one to leave out, to test the emulation itself
   int selected;
   std::map<void*, size_t> shared_granted;
   std::vector<Launch> launches;
@@ -31,7 +32,7 @@ struct Index {
 
 unsigned thread_index();
 unsigned block_index();
-void barrier(int line);
+void barrier(const char* path, int line);
 double shuffle_xor(double value, int distance);
 [[noreturn]] void fail(const char* message);
 
