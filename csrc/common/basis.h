@@ -13,7 +13,7 @@
 #define KAN_UNROLL_SERIES _Pragma("unroll")
 #else
 #define KAN_INLINE inline __attribute__((always_inline))
-#define KAN_UNROLL _Pragma("GCC unroll 16")
+#define KAN_UNROLL _Pragma("GCC unroll 32")
 #define KAN_UNROLL_SERIES
 #endif
 

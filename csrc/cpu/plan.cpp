@@ -28,7 +28,6 @@ Plan::Plan(Family family_, Activation activation_, std::vector<Term> outputs,
     for (int factor : term.factors) points = std::max(points, factor + 1);
   };
   for (const Term& term : spread) note(term);
-  const std::set<int> spread_orders = used;
   for (const auto& terms : inputs) {
     for (const Term& term : terms) {
       note(term);
@@ -40,11 +39,15 @@ Plan::Plan(Family family_, Activation activation_, std::vector<Term> outputs,
   orders.assign(used.begin(), used.end());
   plane_of_order.fill(-1);
   for (planes = 0; planes < int(orders.size()); ++planes) plane_of_order[orders[planes]] = planes;
-  for (int order : spread_orders) spread_planes.push_back(plane_of_order[order]);
+  users.resize(orders.size());
+  for (const Term& term : spread) users[plane_of_order[term.order]].terms.push_back(term);
 
   for (auto& [key, number] : dot_numbers) {
     number = int(dots.size());
     dots.push_back({key.first, key.second});
+    Plane& plane = users[plane_of_order[key.first]];
+    if (!plane.end_dot) plane.first_dot = number;
+    plane.end_dot = number + 1;
   }
   for (auto& terms : inputs)
     for (Term& term : terms) term.dot = dot_numbers[{term.order, term.channel}];
@@ -54,7 +57,7 @@ Plan::Plan(Family family_, Activation activation_, std::vector<Term> outputs,
   for (int first = 0, end = 0; first < int(spread.size()); first = end) {
     const Term& term = spread[first];
     while (end < int(spread.size()) && spread[end].channel == term.channel) ++end;
-    const bool bare = end == first + 1 && term.factors.empty() && term.multiple == 1;
+    const bool bare = end == first + 1 && term.is_bare();
     channels.push_back({term.channel, bare ? plane_of_order[term.order] : planes++, first, end});
   }
 }

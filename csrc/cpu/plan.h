@@ -17,6 +17,8 @@ struct Term {
   std::vector<int> factors;
   double multiple;
   int dot = 0;  // for a term of `inputs`, its entry in `Plan::dots`
+
+  bool is_bare() const { return factors.empty() && multiple == 1; }
 };
 
 struct Family {
@@ -38,6 +40,10 @@ struct Plan {
   struct Dot {  // the sum over outputs of cotangent[channel] * phi^(order)
     int order, channel;
   };
+  struct Plane {
+    std::vector<Term> terms;  // of `spread`
+    int first_dot = 0, end_dot = 0;
+  };
 
   Plan(Family family, Activation activation, std::vector<Term> outputs,
        std::vector<std::vector<Term>> inputs, std::vector<Term> weights);
@@ -51,7 +57,7 @@ struct Plan {
   std::vector<Dot> dots;    // by order
   std::vector<int> orders;  // ascending; orders[n] has plane n
   std::array<int, kMaxOrder + 1> plane_of_order;  // -1 for an order that is not in use
-  std::vector<int> spread_planes;  // those of the orders in `spread`
+  std::vector<Plane> users;  // of each order's plane
   int planes;
   int points = 1, cotangents = 0;  // how many the terms refer to
 
@@ -92,6 +98,7 @@ struct Job {
   Weights<U> at(const Weights<U>& all, int64_t input, int64_t output) const {
     return all.from(input * outputs + output, input * size * outputs + output);
   }
+  int channels() const { return int(plan.forward ? results.size() : cotangents.size()); }
   int grid_columns() const {
     return is(Kind::kSpline) ? size + plan.family.degree + 1 : is(Kind::kRbf) ? size : 2;
   }

@@ -1,7 +1,7 @@
 // The weight gradient of each row apart: the rows of a Gauss-Newton Jacobian.
 #pragma once
 
-#include "features.h"
+#include "basis_planes.h"
 #include "wavelets.h"
 
 namespace kan {

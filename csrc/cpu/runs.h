@@ -67,6 +67,13 @@ struct RunTask {
   int channels;
   Vec<T>* partial_dots;   // [row][dot], still to be summed across lanes
   bool fresh_dots;
+  const T* upcoming;      // a cache line per row, `upcoming_stride` apart, to fetch meanwhile
+  int64_t upcoming_stride;
+
+  KAN_INLINE int after(int row) const {
+    __builtin_prefetch(upcoming + row * upcoming_stride, 0, 2);
+    return runs.next_row[row];
+  }
 
   KAN_INLINE const T* features_of(unsigned row) const {
     return features + (row / kLanes<T>) * size_t(vector_stride) + row % kLanes<T>;
@@ -113,10 +120,10 @@ KAN_INLINE void load_weights(const RunTask<T>& task, int span, Vec<T> (&weights)
 }
 
 // sums += the slots' weights, each times its feature.
-template <int S, int N, class T>
+template <int First = 0, int S, int N, class T>
 KAN_INLINE void add_edges(const T* features, const Vec<T> (&weights)[S][N], Vec<T> (&sums)[N]) {
   KAN_UNROLL
-  for (int m = 0; m < S; ++m) {
+  for (int m = First; m < S; ++m) {
     const Vec<T> feature = splat(features[m * kLanes<T>]);
     KAN_UNROLL
     for (int n = 0; n < N; ++n) sums[n] += feature * weights[m][n];
@@ -137,7 +144,7 @@ void forward_runs(const RunTask<T>& shared) {
     do {
       const T* features = task.features_of(row);
       Vec<T>* y = task.tile + size_t(row) * count * N;
-      row = task.runs.next_row[row];
+      row = task.after(row);
       for (int c = 0; c < count; ++c, y += N) {
         Vec<T> sums[N];
         KAN_UNROLL
@@ -151,7 +158,9 @@ void forward_runs(const RunTask<T>& shared) {
   }
 }
 
-template <int S, int N, bool Single, class T>
+// The derivatives of a span's splines sum to zero. So with `Differenced`, the first slot's weight
+// is taken off the other splines', and that slot drops out.
+template <int S, int N, bool Single, bool Differenced, class T>
 void dot_runs(const RunTask<T>& shared) {
   const RunTask<T> task = shared;
   const Plan::Dot* dots = task.plan.dots.data();
@@ -162,6 +171,12 @@ void dot_runs(const RunTask<T>& shared) {
   for (int r = 0; r < task.runs.count; ++r) {
     Vec<T> weights[S][N];
     load_weights(task, task.runs.list[r].span, weights);
+    KAN_UNROLL
+    for (int m = Differenced ? 1 : S; m < S; ++m) {
+      if (m == S - 1 && task.from.base) break;
+      KAN_UNROLL
+      for (int n = 0; n < N; ++n) weights[m][n] -= weights[0][n];
+    }
     int row = task.runs.list[r].first_row;
     do {
       const T* features = task.features_of(row);
@@ -173,14 +188,15 @@ void dot_runs(const RunTask<T>& shared) {
         Vec<T> edges[N];
         KAN_UNROLL
         for (int n = 0; n < N; ++n) edges[n] = -Vec<T>{};  // adding to -0 compiles away
-        add_edges(features + (Single ? only_plane : plane_of_order[order] * task.plane_stride),
+        add_edges<Differenced>(features + (Single ? only_plane : plane_of_order[order] * task.plane_stride),
                   weights, edges);
         do {
           const Vec<T>* g = cotangents + (Single ? only : dots[d]).channel * N;
-          Vec<T> sum = task.fresh_dots ? Vec<T>{} : partial[d];
+          Vec<T> sums[2] = {-Vec<T>{}, -Vec<T>{}};  // two short chains
           KAN_UNROLL
-          for (int n = 0; n < N; ++n) sum += edges[n] * g[n];
-          partial[d] = sum;
+          for (int n = 0; n < N; ++n) sums[n % 2] += edges[n] * g[n];
+          if (!task.fresh_dots) sums[1] += partial[d];
+          partial[d] = sums[0] + sums[1];
         } while (++d < count && dots[d].order == order);
       }
     } while (row >= 0);
@@ -204,7 +220,7 @@ void weight_runs(const RunTask<T>& shared) {
     do {
       const T* planes = task.features_of(row);
       const Vec<T>* cotangents = task.tile + size_t(row) * task.channels * N;
-      row = task.runs.next_row[row];
+      row = task.after(row);
       int c = 0;
       do {
         const Plan::Channel& channel = Single ? only : channels[c];
@@ -236,6 +252,7 @@ template <class T>
 struct RunKernels {
   using Kernel = void (*)(const RunTask<T>&);
   Kernel forward[2], dots[2], weights[2];  // indexed by `Single`
+  Kernel differenced_dot;
 };
 
 template <class T, int S = 1, int N = 1>
@@ -246,8 +263,9 @@ const RunKernels<T>& run_kernels(int slots, int vectors) {
     if (slots > S) return run_kernels<T, S + 1, N>(slots, vectors);
   static constexpr RunKernels<T> kKernels{
       {forward_runs<S, N, false, T>, forward_runs<S, N, true, T>},
-      {dot_runs<S, N, false, T>, dot_runs<S, N, true, T>},
-      {weight_runs<S, N, false, T>, weight_runs<S, N, true, T>}};
+      {dot_runs<S, N, false, false, T>, dot_runs<S, N, true, false, T>},
+      {weight_runs<S, N, false, T>, weight_runs<S, N, true, T>},
+      dot_runs<S, N, true, N == kBlockVectors, T>};
   return kKernels;
 }
 

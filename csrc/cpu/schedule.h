@@ -10,7 +10,6 @@
 namespace kan {
 namespace {
 
-constexpr int kInputBlock = 16;       // a cache line of each row
 constexpr int kTasksPerThread = 8;
 
 // Part `index` of `parts` nearly equal ones, each starting on a multiple of `unit`.
@@ -130,7 +129,7 @@ int64_t weight_chunks(const Job<T>& job) {
   const int64_t bytes = job.inputs * job.size * job.outputs * sizeof(T);
   const int64_t least_rows = std::max<int64_t>(256, 32 * job.size);
   int64_t chunks = 1;
-  while (chunks * ceil_div(job.inputs, kInputBlock) < 32 && job.rows >= 2 * chunks * least_rows &&
+  while (chunks * ceil_div(job.inputs, 16) < 32 && job.rows >= 2 * chunks * least_rows &&
          (chunks * bytes <= 256 << 10 || chunks * job.inputs < 32))
     chunks *= 2;
   return chunks;
@@ -145,7 +144,7 @@ void run_backward(const Job<T>& job, int threads) {
       weights ? weight_chunks(job) : std::min<int64_t>(ceil_div(job.rows, best_rows), threads * kTasksPerThread);
   // With few rows the time goes on the weights, so a block's sums should stay in cache.
   const int64_t input_bytes = job.size * job.outputs * sizeof(T);
-  int64_t block = job.rows > 2 * best_rows ? kInputBlock : std::clamp<int64_t>((tune(7, 256) << 10) / input_bytes, 1, kInputBlock);
+  int64_t block = job.rows > 128 ? Tiles::kInputBlock : std::clamp<int64_t>((tune(7, 256) << 10) / input_bytes, 1, Tiles::kInputBlock);
   int64_t blocks = ceil_div(job.inputs, block);
   if (blocks * chunks < threads * kTasksPerThread && blocks * chunks % threads) {
     blocks = std::min(round_up(blocks, ceil_div(threads, chunks) * (chunks >= threads ? 1 : 1)), job.inputs);

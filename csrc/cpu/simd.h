@@ -31,6 +31,21 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 constexpr int at_most(int64_t a, int64_t b) { return int(a < b ? a : b); }
 
+// The size of the next piece when `left` things go in as few, and as equal, pieces of `most` as can be.
+constexpr int even_piece(int left, int most) {
+  if (left <= most) return left;
+  const int pieces = (left + most - 1) / most;
+  return (left + pieces - 1) / pieces;
+}
+
+// Calls body(std::integral_constant<int, count>), for a count from 1 to Most.
+template <int Most, class Body>
+KAN_INLINE void with_constant(int count, Body&& body) {
+  if constexpr (Most > 1)
+    if (count < Most) return with_constant<Most - 1>(count, body);
+  body(std::integral_constant<int, Most>{});
+}
+
 template <class T>
 KAN_INLINE Vec<T> splat(T value) {
   return value - Vec<T>{};  // subtracting zero, unlike adding it, costs nothing

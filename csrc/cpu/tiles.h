@@ -8,8 +8,8 @@ namespace {
 
 inline int64_t tune(int n, int64_t fallback) {
   static int64_t values[16] = {};
-  if (!values[n]) { char name[8] = {'K', 'T', char('A' + n), 0}; const char* v = getenv(name); values[n] = v ? atoi(v) : -1; }
-  return values[n] < 0 ? fallback : values[n];
+  if (!values[n]) { char name[8] = {'K', 'T', char('A' + n), 0}; const char* v = getenv(name); values[n] = v ? atoi(v) + 1 : -1; }
+  return values[n] < 0 ? fallback : values[n] - 1;
 }
 
 struct Range {
@@ -56,6 +56,26 @@ void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int
   }
 }
 
+// sums[n] += the sum of the lanes of vectors[n * stride]
+template <class T>
+KAN_INLINE void add_lane_sums(const Vec<T>* vectors, int stride, int count, T* sums) {
+  constexpr int L = kLanes<T>;
+  for (; count > 0; count -= L, vectors += L * stride, sums += L) {
+    Vec<T> square[L];
+    if (count >= L) {
+      KAN_UNROLL
+      for (int n = 0; n < L; ++n) square[n] = vectors[n * stride];
+    } else if (count > 2) {
+      KAN_UNROLL
+      for (int n = 0; n < L; ++n) square[n] = n < count ? vectors[n * stride] : Vec<T>{};
+    } else {
+      for (int n = 0; n < count; ++n) sums[n] += lane_sum<T>(vectors[n * stride]);
+      return;
+    }
+    store(sums, load(sums, at_most(count, L)) + lane_sums<T>(square), at_most(count, L));
+  }
+}
+
 // Blocks of several (rows, width) arrays, each column as whole vectors of rows.
 template <class T>
 class Columns {
@@ -63,11 +83,14 @@ class Columns {
   Columns(Scratch& scratch, int64_t arrays, int most_columns, int most_rows)
       : stride_(int(ceil_div(most_rows, kLanes<T>)) | 1),  // odd, so columns use all cache sets
         array_stride_(int64_t(most_columns) * stride_),
-        data_(scratch.take<Vec<T>>(arrays * array_stride_)) {}
+        size_(arrays * array_stride_),
+        data_(scratch.take<Vec<T>>(size_)) {}
 
   Vec<T>* column(int64_t array, int column) const {
     return data_ + array * array_stride_ + int64_t(column) * stride_;
   }
+
+  int stride() const { return stride_; }  // between columns
 
   // Spare lanes are zero, or with `repeat` copy the last row, which is sure to be a fair input.
   void read(const std::vector<const T*>& arrays, int64_t width, Range rows, Range columns,
@@ -92,13 +115,15 @@ class Columns {
                 rows.count());
   }
 
-  void clear(int64_t arrays) const { fill_zero(data_, arrays * array_stride_); }
+  void clear() const {
+    if (size_) fill_zero(data_, size_);
+  }
 
  private:
   T* scalars(int64_t array) const { return reinterpret_cast<T*>(column(array, 0)); }
 
   int stride_;
-  int64_t array_stride_;
+  int64_t array_stride_, size_;
   Vec<T>* data_;
 };
 
@@ -112,13 +137,13 @@ KAN_INLINE Vec<T> monomial(const Term& term, const Columns<T>& points, int input
 
 // Turns one input's `plan.dots`, array by array in `dots`, into its column of each result.
 template <class T>
-void combine_dots(const Plan& plan, const Columns<T>& points, const Columns<T>& dots,
-                  const Columns<T>& results, int input, int vectors) {
+void combine_dots(const Plan& plan, const Columns<T>& points, int input, const Columns<T>& dots,
+                  int dots_column, const Columns<T>& results, int vectors) {
   for (size_t result = 0; result < plan.inputs.size(); ++result) {
     Vec<T>* sums = results.column(result, input);
     bool first = true;
     for (const Term& term : plan.inputs[result]) {
-      const Vec<T>* dot = dots.column(term.dot, input);
+      const Vec<T>* dot = dots.column(term.dot, dots_column);
       for (int v = 0; v < vectors; ++v)
         sums[v] = (first ? Vec<T>{} : sums[v]) + monomial(term, points, input, v) * dot[v];
       first = false;

@@ -4,7 +4,7 @@
 // first-level cache. The features of a block of inputs are computed once and serve every panel.
 #pragma once
 
-#include "features.h"
+#include "basis_planes.h"
 #include "runs.h"
 #include "wavelets.h"
 
@@ -16,11 +16,12 @@ class WideTiles {
  public:
   static constexpr int L = kLanes<T>;
   static constexpr int kBlock = kBlockVectors * L;
+  static constexpr int kInputBlock = 16;
 
   // As many rows as the first-level cache holds; more on a fine grid, to keep the runs long.
   static int best_rows(const Job<T>& job) {
-    const int64_t row_bytes = channel_count(job) * at_most(round_up(job.outputs, L), kBlock) * sizeof(T);
-    const int64_t for_runs = FeatureLayout<T>(job, 0).spans * (job.plan.forward ? tune(0, 10) : tune(1, 10));
+    const int64_t row_bytes = job.channels() * at_most(round_up(job.outputs, L), kBlock) * sizeof(T);
+    const int64_t for_runs = FeatureLayout<T>(job, 0).spans * (job.plan.forward ? tune(0, 10) : tune(1, 24));
     const int64_t for_cache = at_most(kPanelBytes / row_bytes, 256);
     return at_most(round_up(std::max(for_cache, std::min(for_runs, (tune(2, 512) << 10) / row_bytes)) + 1, L) - L, 2048) ?: L;
   }
@@ -28,7 +29,7 @@ class WideTiles {
   WideTiles(const Job<T>& job, int most_rows, int most_inputs)
       : job_(job),
         layout_(job, job.plan.planes),
-        channels_(channel_count(job)),
+        channels_(job.channels()),
         vectors_(int(ceil_div(most_rows, L))),
         block_vectors_(int64_t(most_rows) * channels_ * kBlockVectors),
         panel_(kBlock * std::max<int64_t>(1, kPanelBytes / (block_vectors_ * sizeof(V)))),
@@ -70,24 +71,20 @@ class WideTiles {
   void backward(Range rows, Range inputs, const Weights<T>& sums) {
     const Range outputs{0, job_.outputs};
     points_.read(job_.points, job_.inputs, rows, inputs, true);
-    dots_.clear(job_.plan.dots.size());
+    dots_.clear();
     for (int64_t start = 0; start < job_.outputs; start += panel_) {
       const Range panel = outputs.part(start, panel_);
       copy_panel<true>(job_.cotangents, rows, panel);
       contract_panel(rows, inputs, panel, start == 0, sums);
     }
     for (int input = 0; input < inputs.count(); ++input)
-      combine_dots(job_.plan, points_, dots_, results_, input, int(ceil_div(rows.count(), L)));
+      combine_dots(job_.plan, points_, input, dots_, input, results_, int(ceil_div(rows.count(), L)));
     results_.write(job_.results, job_.inputs, rows, inputs);
   }
 
  private:
   using V = Vec<T>;
   static constexpr int64_t kPanelBytes = 32 << 10;
-
-  static int channel_count(const Job<T>& job) {
-    return int(job.plan.forward ? job.results.size() : job.cotangents.size());
-  }
 
   template <bool In, class Pointer>
   void copy_panel(const std::vector<Pointer>& arrays, Range rows, Range panel) {
@@ -133,11 +130,13 @@ class WideTiles {
         const auto to = job_.at(sums, inputs.begin + input, start);
         if (rows.count() >= job_.size && inputs.begin + input + 1 < job_.inputs)
           prefetch(job_.at(job_.weights, inputs.begin + input + 1, start), width);
+        aim_prefetch(task, rows, input, start + panel_);
         contract_block(task, reinterpret_cast<const T*>(features), width, from, to);
         if (job_.is(Kind::kWavelet)) contract_wavelets(task, rows.count(), input, width, from, to);
         task.tile += block_vectors_;
       }
-      sum_partial_dots(rows.count(), input);
+      for (int d = 0, dots = int(job_.plan.dots.size()); d < dots; ++d)
+        add_lane_sums(partial_dots_ + d, dots, rows.count(), reinterpret_cast<T*>(dots_.column(d, input)));
     }
   }
 
@@ -150,7 +149,7 @@ class WideTiles {
   }
 
   // A block's weights lie in short pieces far apart, which the processor does not foresee.
-  void prefetch(const Weights<const T>& next, int width) const {
+  KAN_INLINE void prefetch(const Weights<const T>& next, int width) const {
     if (job_.outputs <= panel_ || job_.size > 32) return;
     for (int n = 0; n < width; n += 64 / sizeof(T)) {
       for (int m = 0; m < job_.size; ++m)
@@ -158,6 +157,19 @@ class WideTiles {
       if (next.scale) __builtin_prefetch(next.scale + n, 0, 2);
       if (next.base) __builtin_prefetch(next.base + n, 0, 2);
     }
+  }
+
+  // The first few inputs of a block each fetch one line per row of the next panel's `output`.
+  void aim_prefetch(RunTask<T>& task, Range rows, int input, int64_t output) const {
+    constexpr int kLine = 64 / sizeof(T), kLines = kBlock / kLine ?: 1;
+    const int channel = input / kLines;
+    output += input % kLines * kLine;
+    const bool wanted = channel < channels_ && output < job_.outputs;
+    task.upcoming_stride = wanted ? job_.outputs : 0;
+    task.upcoming = reinterpret_cast<const T*>(tile_);
+    if (wanted)
+      task.upcoming = (job_.plan.forward ? job_.results[channel] : job_.cotangents[channel]) +
+                      rows.begin * job_.outputs + output;
   }
 
   // More slots than the registers hold go in several passes of about equal size.
@@ -170,7 +182,7 @@ class WideTiles {
     task.sums = to;
     for (int slot = 0, slots; slot < layout_.slots; slot += slots) {
       const int left = layout_.slots - slot;
-      slots = left <= most ? left : int(ceil_div(left, ceil_div(left, most)));
+      slots = even_piece(left, most);
       task.features = features + slot * L;
       task.first_function = slot - layout_.shift;
       task.from.base = slots == left ? from.base : nullptr;
@@ -179,7 +191,10 @@ class WideTiles {
       const bool one_channel = plan.channels.size() == 1;
       if (plan.forward) kernels.forward[one_channel](task);
       if (plan.wants_weights()) kernels.weights[one_channel](task);
-      if (!plan.dots.empty()) kernels.dots[plan.dots.size() == 1](task);
+      if (plan.dots.size() == 1 && plan.dots[0].order > 0 && layout_.shift && slots == layout_.slots)
+        kernels.differenced_dot(task);
+      else if (!plan.dots.empty())
+        kernels.dots[plan.dots.size() == 1](task);
       task.fresh_dots = false;
     }
   }
@@ -213,25 +228,6 @@ class WideTiles {
       for (int m = 0; m < 3 && to.coefficients; ++m) {
         T* sum = to.coefficients + m * job_.outputs + n * L;
         store(sum, load(sum, lanes) + gradient[m], lanes);
-      }
-    }
-  }
-
-  void sum_partial_dots(int rows, int input) {
-    const int dots = int(job_.plan.dots.size());
-    for (int d = 0; d < dots; ++d) {
-      V* sums = dots_.column(d, input);
-      for (int first = 0; first < rows; first += L) {
-        const V* partial = partial_dots_ + first * dots + d;
-        V square[L];
-        if (first + L <= rows) {
-          KAN_UNROLL
-          for (int n = 0; n < L; ++n) square[n] = partial[n * dots];
-        } else {
-          KAN_UNROLL
-          for (int n = 0; n < L; ++n) square[n] = first + n < rows ? partial[n * dots] : V{};
-        }
-        sums[first / L] += lane_sums<T>(square);
       }
     }
   }

@@ -1,10 +1,14 @@
 """The C++ kernels, on every instruction set that this processor has."""
 
+import random
+from unittest import mock
+
 import pytest
 import torch
 
 from kan_fast.backends import cpu
 from kan_fast.backends.cpu.extension import native
+from kan_fast.bases import BSpline
 from tests.conformance import cases
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
@@ -30,3 +34,39 @@ def test_matches_the_reference(case, dtype):
 @pytest.mark.parametrize("case", cases.HOSTILE, ids=str)
 def test_hostile_inputs_stay_in_their_rows(case, dtype):
     cases.check_hostile_rows(cpu, case, dtype)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_shapes(seed):
+    """Sizes on both sides of every tile, block and vector boundary."""
+    case = random_case(seed)
+    cases.check_run(cpu, case, (torch.float32, torch.float64)[seed % 2])
+
+
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_results_repeat_bit_for_bit_on_any_number_of_threads(seed):
+    case = random_case(seed)
+    edges, points, cotangents = case.operands(torch.float32)
+    plans = case.plans()
+
+    def results(threads):
+        with mock.patch("torch.get_num_threads", return_value=threads):
+            outputs = cpu.run(plans["outputs"], edges, points, [])
+            gradients = cpu.run(plans["inputs"], edges, points, cotangents)
+            return outputs + gradients + cpu.run(plans["both"], edges, points, cotangents)
+
+    expected = results(1)
+    for threads in (2, 2, 5):
+        assert all(map(torch.equal, results(threads), expected))
+
+
+def random_case(seed):
+    pick = random.Random(seed)
+    rows, inputs, outputs = (round(most ** pick.random()) for most in (3000, 150, 400))
+    while rows * inputs * outputs > 1_000_000 or rows * inputs > 20_000:
+        rows //= 2
+    spline = BSpline(round(80 ** pick.random()), pick.randint(1, 7))
+    basis = pick.choice([spline] * 12 + [*cases.DENSE.values(), *cases.WAVELETS.values()])
+    terms = pick.choice([cases.PLAIN, cases.PLAIN, cases.JET, cases.weighted(1)])
+    options = pick.choice(["silu", "silu", "none"]), pick.random() < 0.7, basis is spline
+    return cases.Case(f"seed-{seed}", rows, inputs, outputs, basis, terms, *options)

@@ -7,7 +7,8 @@
 namespace kan {
 namespace {
 
-// A slot is one live basis function; the base term, if any, has the last.
+// A slot is one basis function; the base term, if any, has the last. Splines get a slot for each
+// one that is alive in the row's span, or with `every_spline` for each one in the basis.
 template <class T>
 struct FeatureLayout {
   int curve_slots, slots;
@@ -15,11 +16,11 @@ struct FeatureLayout {
   int shift;   // slot m of a row in span s is basis function s + m - shift
   int spans;
 
-  FeatureLayout(const Job<T>& job, int planes) {
-    const bool spline = job.is(Kind::kSpline);
-    shift = spline ? job.plan.family.degree : 0;
-    spans = spline ? job.size + shift : 1;
-    curve_slots = spline ? shift + 1 : job.is(Kind::kWavelet) ? 0 : job.size;
+  FeatureLayout(const Job<T>& job, int planes, bool every_spline = false) {
+    const bool local = job.is(Kind::kSpline) && !every_spline;
+    shift = local ? job.plan.family.degree : 0;
+    spans = local ? job.size + shift : 1;
+    curve_slots = local ? shift + 1 : job.is(Kind::kWavelet) ? 0 : job.size;
     slots = curve_slots + job.plan.has_base();
     stride = planes * slots;
   }
@@ -43,12 +44,14 @@ void spline_features(const FeatureTask<T>& task) {
   const int slots = task.layout.slots, stride = task.layout.stride;
   const int* orders = task.job.plan.orders.data();
   const int order_count = int(task.job.plan.orders.size());
+  const bool local = task.layout.shift > 0;
+  const int size = task.job.size;
   const Table<T> knots(task.grid, count);
   const T first_knot = task.grid[0], density = T(last) / (task.grid[last] - first_knot);
   const Index<T> lowest{}, highest = lowest + last;
 
   // Even knots give the span by arithmetic. That is only a guess, checked against the knots.
-  bool guess = count > 16;
+  bool guess = true;
   for (int v = 0; v < task.vectors; ++v) {
     const V x = task.x[v];
     Index<T> span{};
@@ -70,10 +73,11 @@ void spline_features(const FeatureTask<T>& task) {
   }
 
   for (int v = 0; v < task.vectors; ++v) {
+    const Index<T> span = task.spans[v];
     V window[2 * K];
     KAN_UNROLL
     for (int j = 0; j < 2 * K; ++j) {
-      Index<T> at = task.spans[v] + (j + 1 - K);
+      Index<T> at = span + (j + 1 - K);
       if (j < K - 1) at = at > lowest ? at : lowest;
       if (j > K) at = at < highest ? at : highest;
       window[j] = knots(at);
@@ -83,8 +87,18 @@ void spline_features(const FeatureTask<T>& task) {
     for (int n = 0; n < order_count; ++n, plane += slots) {
       V values[K + 1];
       splines.evaluate(orders[n], values);
-      KAN_UNROLL
-      for (int m = 0; m <= K; ++m) plane[m] = values[m];
+      if (local) {
+        KAN_UNROLL
+        for (int m = 0; m <= K; ++m) plane[m] = values[m];
+        continue;
+      }
+      Index<T> past = span;  // how far the span is past the spline: that picks its value
+      for (int function = 0; function < size; ++function, past -= 1) {
+        V value{};
+        KAN_UNROLL
+        for (int m = 0; m <= K; ++m) value = past == K - m ? values[m] : value;
+        plane[function] = value;
+      }
     }
   }
 }
