@@ -82,9 +82,9 @@ class LocalBasis(Basis):
     """Bumps in a row. A random start is smooth, however many there are."""
 
     def modes(self, mean_squares: Tensor) -> Tensor:
-        count = min(self.size, 8)
-        positions = torch.linspace(0, count - 1, self.size, dtype=torch.float64, device="cpu")
-        return (1 - (positions[:, None] - torch.arange(count, device="cpu")).abs()).clamp(min=0)
+        waves = torch.arange(min(self.size, 8), device="cpu")
+        angles = torch.linspace(0, torch.pi, self.size, dtype=torch.float64, device="cpu")
+        return torch.cos(angles[:, None] * waves) / (1 + waves)  # steeper curves blow up gradients
 
 
 def normal_quadrature() -> tuple[Tensor, Tensor]:

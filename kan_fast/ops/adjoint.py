@@ -5,7 +5,7 @@ in a cotangent, a point tensor or the weights is again a plan, so the kernels ar
 differentiation.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 
@@ -14,9 +14,9 @@ from kan_fast.backends.plan import Plan, Term, Terms, make_plan
 
 def collect(terms: Iterable[Term]) -> Terms:
     """Like terms added up, in a fixed order."""
-    multiples: Counter[tuple[int, int, tuple[int, ...]]] = Counter()
+    multiples: dict[tuple[int, int, tuple[int, ...]], float] = defaultdict(float)
     for term in terms:
-        multiples[term.channel, term.order, tuple(sorted(term.factors))] += term.multiple  # type: ignore[assignment]
+        multiples[term.channel, term.order, tuple(sorted(term.factors))] += term.multiple
     return tuple(Term(*like, float(multiple)) for like, multiple in sorted(multiples.items()))
 
 

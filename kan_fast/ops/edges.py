@@ -6,14 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kan_fast.backends import reference, selection
+from kan_fast.backends import selection
 from kan_fast.backends.plan import Edges, Plan, parse_plan
 from kan_fast.backends.protocol import Backend
+from kan_fast.backends.registry import load
 from kan_fast.backends.results import allocate
 from kan_fast.ops import torch_state
 from kan_fast.ops.adjoint import Adjoint, adjoint
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
+_REFERENCE = load("reference")
 
 Gradients = list[Tensor | None]
 
@@ -34,7 +36,7 @@ def evaluate(
         return _without_kernels(obstacle, forced, plan, edges, points, cotangents)
     if torch.compiler.is_compiling() or torch_state.dispatch_modes():
         if forced == "reference":
-            return _run(reference, plan, edges, points, cotangents)
+            return _run(_REFERENCE, plan, edges, points, cotangents)
         return _registered(plan.key, forced, *edges, list(points), list(cotangents))
     if not torch_state.all_plain(operands):
         operands = tuple(map(torch_state.materialized, operands))
@@ -44,10 +46,10 @@ def evaluate(
             return _without_kernels(obstacle, forced, plan, edges, points, cotangents)
 
     backend = selection.select(forced, points[0], plan, edges)
-    if backend is not reference and torch.is_grad_enabled():
+    if backend is not _REFERENCE and torch.is_grad_enabled():
         for operand in operands:
             if operand is not None and operand.requires_grad:
-                return _Kernel.apply((plan, backend, forced, len(points)), *operands)
+                return _apply_kernel((plan, backend, forced, len(points)), *operands)
     return _run(backend, plan, edges, points, cotangents)
 
 
@@ -63,7 +65,7 @@ def point_gradients(
     unwanted = (False,) * len(points), (False,) * len(cotangents)
     pull = adjoint(plan, (True,) * len(incoming), *unwanted, True).pull
     assert pull is not None
-    points, cotangents = (points, incoming) if plan.outputs else ([*points, *incoming], cotangents)
+    points, cotangents = _paired(plan, points, cotangents, incoming)
     operands = [torch_state.materialized(t) for t in (*edges, *points, *cotangents)]
     target = rows
     if rows.dtype in HALF_TYPES:
@@ -99,13 +101,20 @@ def _without_kernels(
 ) -> list[Tensor]:
     if forced not in ("", "reference"):
         raise selection.refusal(forced, obstacle)
-    return _run(reference, plan, edges, points, cotangents)
+    return _run(_REFERENCE, plan, edges, points, cotangents)
 
 
 def _split(
     operands: Sequence[Any], point_count: int
 ) -> tuple[Edges, Sequence[Tensor], Sequence[Tensor]]:
     return Edges(*operands[:4]), operands[4 : 4 + point_count], operands[4 + point_count :]
+
+
+def _paired(
+    plan: Plan, points: Sequence[Tensor], cotangents: Sequence[Tensor], incoming: Sequence[Tensor]
+) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    """The points and cotangents of a plan's adjoint, given the gradients of its results."""
+    return (points, incoming) if plan.outputs else ([*points, *incoming], cotangents)
 
 
 def _widened(operands: Sequence[Tensor | None]) -> list[Any]:
@@ -145,10 +154,10 @@ def _backward(
     if arrived := [gradient for gradient in incoming[:count] if gradient is not None]:
         present = tuple([gradient is not None for gradient in incoming[:count]])
         step = adjoint(plan, present, *wanted_operands, any(wanted[1:4]))
-        paired = (points, arrived) if plan.outputs else ([*points, *arrived], cotangents)
-        _accumulate(gradients, split, step, edges, *paired, forced)
+        factors, seeds = _paired(plan, points, cotangents, arrived)
+        _accumulate(gradients, split, step, edges, factors, seeds, forced)
 
-    if any(gradient is not None for gradient in incoming[count:]):
+    if plan.weights and any(gradient is not None for gradient in incoming[count:]):
         # A weight gradient does not depend on the weights; what flows into it takes their place.
         if edges.scale is not None or plan.family.kind == "wavelet":
             raise RuntimeError("this weight gradient was not taken with create_graph=True")
@@ -228,6 +237,9 @@ class _Kernel(torch.autograd.Function):
         nodes = iter(ctx.next_functions)
         wanted = [t is not None and torch_state.will_be_used(next(nodes)[0]) for t in operands]
         return None, *_backward(plan, forced, point_count, operands, wanted, incoming)
+
+
+_apply_kernel = torch_state.native_apply(_Kernel)
 
 
 @torch.library.custom_op("kan_fast::edges", mutates_args=())

@@ -42,14 +42,13 @@ class Jet(Tensor):
     shape, dtype, device = _of_value("shape"), _of_value("dtype"), _of_value("device")
     ndim, is_cuda = _of_value("ndim"), _of_value("is_cuda")
 
-    def __repr__(self, **_: Any) -> str:
-        return f"Jet({self.series.value!r})"
-
     @classmethod
     def __torch_function__(
         cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         name, in_place = _operation(function)
+        if name == "repr":  # also for a jet that is out of date, or whose run has ended
+            return f"Jet({args[0].series.value!r})"
         options = dict(kwargs or {})
         in_place = options.pop("inplace", False) or in_place
         return _apply(RULES.get(name), args, options, name in MAY_ALIAS, in_place)
@@ -77,7 +76,7 @@ class _FindJets(TorchFunctionMode):
 def call_with_jet(model: Callable[[Tensor], Any], start: Series) -> Series | None:
     """The series that the model makes of `start`; None if it returns anything else."""
     with torch.enable_grad():  # so that a jet can tell where the model turns them off
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_dynamo_compiling():
             with _FindJets():
                 y = model(_make_jet(start))
         else:
@@ -88,7 +87,7 @@ def call_with_jet(model: Callable[[Tensor], Any], start: Series) -> Series | Non
 def _make_jet(series: Series, memory: _Memory | None = None) -> Jet:
     value = series.value
     jet: Any
-    if torch.compiler.is_compiling():  # the compiler drops these values, which nothing reads
+    if torch.compiler.is_dynamo_compiling():  # the compiler drops these values, which nothing reads
         jet = (torch.zeros_like(value) * _NO_VALUE).as_subclass(Jet)
     else:
         jet = Tensor._make_wrapper_subclass(
@@ -135,7 +134,7 @@ def _apply(
         # The model runs with gradients on. Where it turns them off, or inside an
         # autograd.Function, the derivative is whatever autograd says.
         if rule is None or "out" in kwargs or not torch.is_grad_enabled():
-            raise NoRuleError("an operation with no Taylor rule")
+            raise NoRuleError("this tensor is a stand-in, for use inside `derivatives` only")
         operands = [_unwrapped(argument, jet) for argument in args]
         options = {key: _unwrapped(value, jet) for key, value in kwargs.items()}
         if run.keep_graph:

@@ -27,7 +27,7 @@ def _partials(model: Callable[[Tensor], Tensor], x: Tensor, wanted: Partials) ->
             raise ValueError("the model must return one tensor, with a row for each row of x")
         if any(wanted):
             _check_dependence(y, x)
-        found = {(): y}
+        found: dict[Partial, Tensor] = {(): y}
         gradients: dict[Partial, Tensor] = {}  # of each found partial, (*, outputs, columns)
         for partial in closure(wanted)[1:]:
             lower = partial[:-1]
@@ -53,17 +53,20 @@ def _row_gradients(y: Tensor, x: Tensor) -> Tensor:
 
 
 def _check_dependence(y: Tensor, x: Tensor) -> None:
-    """The first row of y must depend on x, and on no other row of it."""
+    """y must depend on x. Its second row, as a sample, must depend on no other row of x."""
     gradient = None
     if y.requires_grad:
-        first = y[..., None].flatten(x.ndim - 1)[None].flatten(0, -2)[:1]
-        (gradient,) = torch.autograd.grad(first.sum(), x, retain_graph=True, allow_unused=True)
+        sample = y[..., None].flatten(x.ndim - 1)[None].flatten(0, -2)[1:2]
+        # Uneven weights, because the outputs of a softmax or a norm have a constant sum.
+        loss = (sample * torch.arange(1, 1 + sample.shape[1], device=y.device)).sum()
+        (gradient,) = torch.autograd.grad(loss, x, retain_graph=True, allow_unused=True)
     if gradient is None:
         raise ValueError(
             "the model's output is not connected to x in autograd; remove any detach, "
             "no_grad or trip through NumPy"
         )
-    if (gradient.reshape(-1, x.shape[-1])[1:].abs() > 0).any():
+    reached = (gradient.reshape(-1, x.shape[-1]).abs() > 0).any(1)
+    if reached.sum() > reached[1:2].sum():
         raise ValueError(
             "the model mixes rows, so a row has no derivative of its own; put batch "
             "normalisation in eval mode, and scale the inputs by fixed numbers"

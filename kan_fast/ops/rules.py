@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from kan_fast.ops.elementwise import DERIVATIVES
 from kan_fast.ops.norms import standardized
-from kan_fast.ops.series import NoRuleError, Series, aligned
+from kan_fast.ops.series import MIXES_ROWS, Channels, NoRuleError, Series, aligned
 
 Rule = Callable[..., Any]
 
@@ -56,8 +56,9 @@ def _linear_method(name: str, moves_rows: bool) -> Rule:
 def _reduction(name: str) -> Rule:
     def rule(x: Series, dim: Any, keepdim: bool = False) -> Any:
         axes = [axis % x.value.ndim for axis in ([dim] if isinstance(dim, int) else dim)]
-        if not axes or (0 in axes and x.value.shape[0] == x.run.rows > 1):
-            raise NoRuleError("this may mix rows, which the autograd path checks")
+        rows = x.run.rows
+        if not axes or (min(axes) < len(rows) and x.value.shape[: len(rows)] == rows):
+            raise NoRuleError(MIXES_ROWS)
         return _linear_method(name, True)(x, dim, keepdim)
 
     return rule
@@ -146,7 +147,7 @@ def _channelwise(function: Callable[[list[Any]], Tensor], operands: Sequence[Any
     run = next(operand.run for operand in operands if isinstance(operand, Series))
     if run.tape is not None:
         run.tape.rearranged = True
-    tables = [o.channels if isinstance(o, Series) else {(): o} for o in operands]
+    tables: list[Channels] = [o.channels if isinstance(o, Series) else {(): o} for o in operands]
     channels = {
         partial: function([t[partial] if partial in t else _zero_like(t[()]) for t in tables])
         for partial in run.partials

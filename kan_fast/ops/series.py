@@ -12,8 +12,10 @@ from kan_fast.ops.taylor import Partial, Partials, chain_rule, product_rule
 
 Channels = dict[Partial, Tensor]
 
+MIXES_ROWS = "this may mix rows, which the autograd path checks"
 
-class NoRuleError(Exception):
+
+class NoRuleError(RuntimeError):
     """The operation has no Taylor rule, so the caller turns to autograd."""
 
 
@@ -21,7 +23,7 @@ class Run:
     """What the series of one pass through a model share."""
 
     def __init__(self, x: Tensor, partials: Partials, tape: Tape | None) -> None:
-        self.rows = x.shape[0] if x.ndim > 1 else 1
+        self.rows = x.shape[:-1]
         self.partials = partials  # closed under lowering the order, lowest first
         self.order = len(partials[-1])
         self.tape = tape
@@ -75,7 +77,7 @@ class Series:
                 _add_product(channels, partial, multiple, leading, self.channels[inner[-1]])
         return Series(self.run, channels)
 
-    def mean(self, dim: Sequence[int], keepdim: bool) -> Any:
+    def mean(self, dim: tuple[int, ...], keepdim: bool) -> Any:
         return self.each(lambda channel: channel.mean(dim, keepdim))
 
     def __neg__(self) -> Any:
@@ -84,6 +86,7 @@ class Series:
     def plus(self, other: Any) -> "Series":
         channels = dict(self.channels)
         if isinstance(other, Series):
+            self._check_broadcast(other)
             for partial, channel in other.channels.items():
                 channels[partial] = channels[partial] + channel if partial in channels else channel
         else:
@@ -98,6 +101,7 @@ class Series:
             factors = list(self.channels.values())
             products = self._with_constant(other, torch.mul, factors, factors)
             return Series(self.run, dict(zip(self.channels, products, strict=True)))
+        self._check_broadcast(other)
         of_left, of_right = tuple(self.channels), tuple(other.channels)
         channels: Channels = {}
         for partial in self.run.partials:
@@ -112,6 +116,15 @@ class Series:
 
     # `torch.compile` follows these operators only when the other side is not a tensor.
     __add__, __mul__ = plus, times
+
+    def _check_broadcast(self, other: "Series") -> None:
+        """One row spread over all the others, as in `f(x) - f(x[:1])`, mixes them."""
+        rows, shapes = self.run.rows, (self.value.shape, other.value.shape)
+        if shapes[0] != shapes[1] and len(rows):
+            ndim = max(len(shapes[0]), len(shapes[1]))
+            left, right = [((1,) * (ndim - len(s)) + tuple(s))[: len(rows)] for s in shapes]
+            if left != right and tuple(rows) in (left, right):
+                raise NoRuleError(MIXES_ROWS)
 
     def _with_constant(
         self, constant: Any, combine: Any, channels: list[Tensor], slopes: Sequence[Any]

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch.autograd import Function, forward_ad
 from torch.nn import Parameter
 
 P = ParamSpec("P")
@@ -53,6 +53,12 @@ def materialized(tensor: Tensor | None) -> Any:
     return tensor.clone() if tensor._is_zerotensor() or tensor.is_neg() else tensor
 
 
+def native_apply(function: type[Function]) -> Callable[..., Any]:
+    """`function.apply` without its Python wrapper, which only serves `torch.func`."""
+    native: Any = super(Function, function)
+    return native.apply
+
+
 def will_be_used(node: Any) -> bool:
     """Whether the running backward pass wants the gradient that flows into this graph node."""
     try:
@@ -83,10 +89,6 @@ def constant(function: Callable[P, R]) -> Callable[P, R]:
     `torch.compiler.assume_constant_result` sets the same mark, but takes a second to import.
     """
     cached: Any = cache(function)
-
-    @wraps(function)
-    def lookup(*arguments: Any) -> Any:
-        return cached(*arguments)
-
-    lookup._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return lookup  # type: ignore[return-value]
+    lookup: Any = wraps(function)(lambda *arguments: cached(*arguments))
+    lookup._dynamo_marked_constant = True
+    return lookup

@@ -220,6 +220,15 @@ def test_a_hook_that_logs_gets_numbers():
     assert [entry.tolist() for entry in seen] == [u.tolist()]
 
 
+def test_a_hook_that_keeps_or_prints_an_activation():
+    model, seen = wired(lambda m, x: m.f(x)), []
+    model.f.register_forward_hook(lambda module, inputs, y: seen.append(y))
+    (u,) = derivatives(model, points(3, 2), [()])
+    assert repr(seen) == f"[Jet({u!r})]"
+    with pytest.raises(RuntimeError, match="stand-in"):
+        seen[0].numpy()
+
+
 class Once(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -245,6 +254,8 @@ def test_once_differentiable_gives_one_derivative_and_refuses_two():
         (lambda m, x: m.f(x.detach()), "not connected to x"),
         (lambda m, x: m.f(torch.from_numpy(x.detach().numpy())), "not connected to x"),
         (lambda m, x: m.f(x - x.mean(0)), "mixes rows"),
+        (lambda m, x: m.f(x) - m.f(x[:1]), "mixes rows"),
+        (lambda m, x: m.f(x * x[-1]), "mixes rows"),
         (lambda m, x: m.f(x / x.square().sum()), "mixes rows"),
         (lambda m, x: functional.batch_norm(m.f(x), None, None, training=True), "mixes rows"),
         (lambda m, x: m.f(x)[1:], "a row for each row"),

@@ -138,6 +138,13 @@ def test_export_holds_only_torch_operations(strict):
     assert_agree(program.module()(x), model(x))
 
 
+def test_export_of_derivatives():
+    model = shaken(nn.Sequential(KANLinear(2, 2, basis=PATHS["rbf"]), nn.Tanh()))
+    slope = Wired(lambda m, x: derivatives(m.model, x, [(0,)])[0], model=model)
+    x = points(5, 2)
+    assert_agree(torch.export.export(slope, (points(5, 2),)).module()(x), slope(x))
+
+
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
 def test_jit_trace_can_be_saved():
     model, file, x = every_path(), io.BytesIO(), points(9, 2)
