@@ -10,10 +10,13 @@ def seed():
     torch.manual_seed(0)
 
 
-@pytest.fixture(autouse=True, scope="session")
-def uninitialised_memory_is_nan():
-    """In this mode torch fills new tensors with NaN, so an element left unwritten fails a test."""
-    torch.use_deterministic_algorithms(True, warn_only=True)
+@pytest.fixture(autouse=True)
+def uninitialised_memory_is_nan(request):
+    """In this mode torch fills new tensors with NaN, so an element left unwritten fails a test.
+
+    It also turns off the tuning of GPU kernels, so the GPU tests run without it.
+    """
+    torch.use_deterministic_algorithms(not request.node.get_closest_marker("gpu"), warn_only=True)
     yield
     torch.use_deterministic_algorithms(False)
 

@@ -118,6 +118,16 @@ class EdgeModule(nn.Module):
         activation = self._modules.get("base_activation")
         return "none" if activation is None else _FUSED.get(type(activation))
 
+    def _without_overflow(
+        self, curves: Callable[[Tensor, Edges], Tensor], x: Tensor, edges: Edges
+    ) -> Tensor:
+        """`curves(x, edges)`; in float32 for a quotient, whose two parts overflow a half type."""
+        if self.denominator is None or x.dtype.itemsize >= 4 or x.device.type == "meta":
+            return curves(x, edges)
+        wide: list[Any] = [tensor if tensor is None else tensor.float() for tensor in edges]
+        with torch.autocast(x.device.type, enabled=False):
+            return curves(x.float(), Edges(*wide)).to(x.dtype)
+
     def _weight(self, name: str) -> Any:
         """`getattr`, several times faster unless pruning or the like has replaced the parameter."""
         parameters = self._parameters

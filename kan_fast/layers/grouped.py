@@ -56,20 +56,20 @@ class KANActivation(EdgeModule):
     def forward(self, x: Tensor) -> Tensor:
         x, shared = self._operands(x)
         edges = Edges(*[self._per_feature(tensor) for tensor in shared])
-        family, activation = self.basis.key, self._fused_activation()
-        if not family:
-            y = (self.basis.values(edges.grid, x) * edges.coefficients[..., 0]).sum(-1)
-        elif activation is None:
-            y = edge_values(family, "none", edges._replace(base=None), x)
-        else:
-            y = edge_values(family, activation, edges, x)
-        if self.denominator is not None:
-            y = y * self.basis.factor(
-                edges.grid, self._per_feature(self.denominator.to(x.dtype)), x
-            )
-        if activation is None and edges.base is not None and self.base_activation is not None:
+        if activation := self._fused_activation():
+            return edge_values(self.basis.key, activation, edges, x)
+        y = self._without_overflow(self._curves_alone, x, edges)
+        if edges.base is not None and self.base_activation is not None:
             y = y + self.base_activation(x) * edges.base[:, 0]
         return y
+
+    def _curves_alone(self, x: Tensor, edges: Edges) -> Tensor:
+        if self.basis.family is None:
+            return (self.basis.values(edges.grid, x) * edges.coefficients[..., 0]).sum(-1)
+        y = edge_values(self.basis.key, "none", edges._replace(base=None), x)
+        if self.denominator is None:
+            return y
+        return y * self.basis.factor(edges.grid, self._per_feature(self.denominator.to(x.dtype)), x)
 
     def _per_feature(self, tensor: Tensor | None) -> Any:
         if tensor is None:

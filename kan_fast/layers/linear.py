@@ -87,7 +87,7 @@ class KANLinear(EfficientKANNames):
         if activation := self._fused_activation():
             y = edge_sum(self.basis.key, activation, edges, x)
         else:
-            y = self._curves_alone(x, edges)
+            y = self._without_overflow(self._curves_alone, x, edges)
             if edges.base is not None and self.base_activation is not None:
                 y = y + self.base_activation(x) @ edges.base
         bias = self._weight("bias")

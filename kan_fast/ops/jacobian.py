@@ -106,7 +106,7 @@ def _rows_in_place(values: Tensor, calls: list[Call]) -> bool:
     plain = _gradients(values, results, seed.expand_as(values))
     scaled = _gradients(values, results, seed * scales)
     return not any(
-        ((before * scales[:, None] - after).abs() > torch.finfo(after.dtype).tiny * 1e8).any()
+        ((before * scales[:, None] - after).abs() > 1e-30).any()  # denormals are rounded
         for before, after in zip(plain, scaled, strict=True)
         if before is not None and after is not None
     )

@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.utils import parametrize, prune
 
 from kan_fast import KAN, GroupedKANLinear, KANLinear
+from kan_fast.bases import Rational
 from tests.support import BASES, PATHS, assert_agree, points, shaken, weight_gradients
 
 
@@ -24,6 +25,15 @@ def test_autocast(backend, basis, dtype):
     assert y.dtype == dtype
     assert_agree(y.float(), model(x), 0.05)
     assert_agree(weight_gradients(model, [y.float()]), weight_gradients(model, [model(x)]), 0.15)
+
+
+@pytest.mark.parametrize("kind", [KANLinear, GroupedKANLinear])
+def test_a_quotient_does_not_overflow_float16(backend, kind):
+    layer = kind(1, 1, basis=Rational(6), base_activation=None)
+    x = torch.tensor([[8.0], [-30.0], [255.0]])
+    with torch.autocast("cpu", torch.float16):
+        y = layer(x)
+    assert_agree(y.float(), layer(x), 0.005)
 
 
 def test_autocast_leaves_float64_alone(backend):
