@@ -6,7 +6,7 @@ from typing import cast
 
 from kan_fast.backends.protocol import Backend
 
-NAMES = ("reference", "cpu", "triton")
+NAMES = ("reference", "cpu", "triton", "cuda")
 
 
 @cache

@@ -35,7 +35,7 @@ def begin(
     else:
         high = tl.load(grid + 1)
         stretch = 2 / (high - low)
-        u = warp_series((x - (low + high) / 2) * stretch, variant.warp, variant.order)
+        u = warp_series((x - (low + high) / 2) * stretch, variant)
         zero = constant(x, 0.0)
         gain, previous, current = constant(low, 1.0), (zero,), (constant(x, 1.0),)
         for n in tl.static_range(1, variant.order + 1):
@@ -86,18 +86,34 @@ def _next_spline(
     spline that ends on the next knot. No span is searched for, so no load depends on x.
     """
     x, knots, rising = state
-    seed = 1.0 if variant.order <= variant.degree else 0.0
-    if variant.order >= variant.degree:
+    blending: tl.constexpr = variant.degree - variant.order  # the levels after these differentiate
+    # Taking one part from the whole nearly halves the work. It loses the last digits of small
+    # values, which rounding to a half type would lose anyway.
+    by_difference: tl.constexpr = variant.arithmetic == "half" and blending > 1
+    seed = 1.0 if blending >= 0 else 0.0
+    if blending <= 0:
         seed += 0 * x  # no level multiplies by x, so this carries NaN through
     value = tl.where((x < knots[0]) | (x >= knot), 0.0, seed).to(x.dtype)
     later_knots, later_rising = (knot,), ()
     for level in tl.static_range(1, variant.degree + 1):
         if level <= levels + 1:
             left = knots[level - 1]
-            inverse = _reciprocal(knot - left)
-            if level > variant.degree - variant.order:  # the last `order` levels differentiate
+            width = tl.maximum(knot - left, 1e-30)  # a spline of no width is zero
+            if width.dtype == tl.float64:
+                inverse = 1 / width
+            else:  # one Newton step: as exact as a division, in half the instructions
+                root = tl.math.rsqrt(width)
+                inverse = root * root
+                inverse += inverse * (1 - width * inverse)
+            if level > blending:
                 rise = value * (level * inverse)
                 fall = -rise
+            elif by_difference and level == 1:  # a hat is the difference of two ramps
+                fall = tl.clamp((knot - x) * inverse, 0.0, 1.0)
+                rise = -fall
+            elif by_difference:
+                weight = (knot - x) * inverse
+                rise, fall = tl.fma(-weight, value, value), weight * value
             else:
                 share = value * inverse
                 rise, fall = (x - left) * share, (knot - x) * share
@@ -106,19 +122,6 @@ def _next_spline(
             later_knots += (left,)
             later_rising += (rise,)
     return value, (x, later_knots, later_rising)
-
-
-@triton.jit
-def _reciprocal(width: tl.tensor) -> tl.tensor:
-    """Finite for a width of zero, where it multiplies a spline that is zero."""
-    if width.dtype == tl.float64:
-        inverse = 1 / tl.where(width > 0, width, 1.0)
-    else:  # as exact as a division, in half the instructions
-        width = tl.maximum(width, 1e-36)
-        root = tl.math.rsqrt(width)
-        inverse = root * root
-        inverse += inverse * (1 - width * inverse)
-    return inverse
 
 
 @triton.jit
@@ -180,6 +183,8 @@ def indices(tile: tl.tensor, length: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def input_indices(tile: tl.tensor, length: tl.constexpr, each: tl.constexpr) -> tl.tensor:
-    """Gives a thread only `each` inputs, on many rows, which share the work on their knots."""
-    return tl.max_contiguous(indices(tile, length), each)
+def input_indices(tile: tl.tensor, length: tl.constexpr) -> tl.tensor:
+    """The same numbers, written so that the compiler sees only pairs as adjacent. It then gives a
+    thread two inputs on many rows, which share the work on their knots, and not eight on a few."""
+    within = tl.arange(0, length)
+    return tl.cast(tile, tl.int64) * length + within.to(tl.int64) // 2 * 2 + within % 2

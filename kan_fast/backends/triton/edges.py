@@ -29,10 +29,10 @@ def run(
     call, results = _Call(plan, edges, points, cotangents), []
     for channel in range(plan.channels if plan.outputs else 0):
         y = _total(call.product(t).forward() for t in plan.outputs if t.channel == channel)
-        results.append(y.view(*x.shape[:-1], -1))
+        results.append(_shaped_like(y, x))
     for terms in plan.inputs:
         parts = (call.product(t).input_gradient(call.cotangents[t.channel]) for t in terms)
-        results.append(_total(parts).view(x.shape))
+        results.append(_shaped_like(_total(parts), x))
     by_term = [call.product(t).weight_gradient(call.cotangents[t.channel]) for t in plan.weights]
     return results + [_total(parts) for parts in zip(*by_term, strict=True) if parts[0] is not None]
 
@@ -119,6 +119,11 @@ def _recurrence(plan: Plan, dtype: torch.dtype, device: torch.device) -> Tensor:
 
 def _as_rows(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [_aligned(tensor).view(-1, tensor.shape[-1]) for tensor in tensors]
+
+
+def _shaped_like(rows: Tensor, x: Tensor) -> Tensor:
+    """With x's leading shape. Autograd would forbid changing the result in place, were it a view."""
+    return rows if x.ndim == 2 else rows.view(*x.shape[:-1], -1).detach()
 
 
 def _aligned(tensor: Tensor) -> Tensor:

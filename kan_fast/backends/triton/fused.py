@@ -52,7 +52,7 @@ def forward(
     r, o = indices(tl.program_id(0), tile.rows), indices(tl.program_id(1), tile.outputs)
     total = tl.full((tile.rows, tile.outputs), 0, grid.dtype.element_ty)
     for turn in range(steps):
-        i = input_indices(tl.program_id(2) * steps + turn, tile.inputs, 2)
+        i = input_indices(tl.program_id(2) * steps + turn, tile.inputs)
         x, factor, valid, row = load_points(
             points, factors, grid, r, i, rows, inputs, size, variant
         )
@@ -92,7 +92,7 @@ def input_gradient(
     tile: tl.constexpr,
 ) -> None:
     """Programs: tiles of rows, of inputs and of outputs. The basis is never rounded to half."""
-    r, i = indices(tl.program_id(0), tile.rows), input_indices(tl.program_id(1), tile.inputs, 2)
+    r, i = indices(tl.program_id(0), tile.rows), input_indices(tl.program_id(1), tile.inputs)
     o = indices(tl.program_id(2), tile.outputs)
     x, factor, valid, row = load_points(points, factors, grid, r, i, rows, inputs, size, variant)
     pull = _load_cotangent(cotangent, r, o, rows, outputs)
@@ -134,7 +134,7 @@ def weight_gradient(
     """Programs: (tile of inputs, `group` basis functions), tiles of outputs, and runs of `steps`
     tiles of rows. `group` is at most `size`, and the last group overlaps the one before it."""
     groups = (size + group - 1) // group
-    i = input_indices(tl.program_id(0) // groups, tile.inputs, 1)
+    i = input_indices(tl.program_id(0) // groups, tile.inputs)
     o = indices(tl.program_id(1), tile.outputs)
     owned = tl.program_id(0) % groups * group
     first = tl.minimum(owned, size - group)

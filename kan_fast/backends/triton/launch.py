@@ -1,13 +1,13 @@
 """Starts a kernel, and picks its tile by timing."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy
 import torch
 from torch import Tensor
-from triton.runtime.errors import OutOfResources
 
 from kan_fast.backends.guard import capturing
 from kan_fast.backends.selfcheck import disagreement
@@ -60,11 +60,9 @@ def _race(job: Job, tiles: Sequence[Tile], x: Tensor) -> Tile:
     """Only the first tile has met the self-check, so another must also match its result."""
     proven, sound = job(tiles[0]), [tiles[0]]
     for tile in tiles[1:]:
-        try:
+        with suppress(Exception):  # one that does not compile or fit is merely out of the race
             if disagreement([job(tile)], [proven], x.dtype) is None:
                 sound.append(tile)
-        except OutOfResources:
-            continue
     return min(sound, key=lambda tile: _milliseconds(job, tile, x.device))
 
 

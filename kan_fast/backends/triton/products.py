@@ -55,7 +55,7 @@ class Fused(Product):
     """The basis never leaves the chip, and is computed once for each tile of outputs."""
 
     def forward(self) -> Tensor:
-        rows, inputs, size, outputs = sizes = self.rows, *self.edges.coefficients.shape
+        rows, inputs, _, outputs = sizes = self.rows, *self.edges.coefficients.shape
 
         def job(tile: Tile) -> Tensor:
             across = tiles_in(rows, tile.rows), tiles_in(outputs, tile.outputs)

@@ -34,13 +34,14 @@ def activation_value(x: tl.tensor, variant: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def warp_series(s: tl.tensor, warp: tl.constexpr, order: tl.constexpr) -> tl.tuple:
-    if warp == "tanh":  # 2 sigmoid(2 s) - 1
+def warp_series(s: tl.tensor, variant: tl.constexpr) -> tl.tuple:
+    order: tl.constexpr = variant.order
+    if variant.warp == "tanh":  # 2 sigmoid(2 s) - 1
         sigmoid = _sigmoid_series(s + s, order)
         series = (2 * sigmoid[0] - 1,)
         for n in tl.static_range(1, order + 1):
             series += (sigmoid[n] * 2.0 ** (n + 1),)
-    elif warp == "algebraic":  # s / sqrt(1 + s^2), from the series of its slope
+    elif variant.warp == "algebraic":  # s / sqrt(1 + s^2), from the series of its slope
         s = clamp(s, 1e9)
         inverse = 1 / (1 + s * s)
         root = tl.sqrt(inverse)

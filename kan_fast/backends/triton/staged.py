@@ -36,7 +36,7 @@ def expand(
     tile: tl.constexpr,
 ) -> None:
     """Programs: tiles of rows, and of inputs."""
-    r, c = indices(tl.program_id(0), tile.rows), input_indices(tl.program_id(1), tile.inputs, 2)
+    r, c = indices(tl.program_id(0), tile.rows), input_indices(tl.program_id(1), tile.inputs)
     x, factor, valid, row = load_points(
         points, factors, grid, r, first + c, rows, inputs, size, variant
     )
@@ -68,7 +68,7 @@ def contract(
     tile: tl.constexpr,
 ) -> None:
     """Programs: tiles of rows, and of inputs."""
-    r, i = indices(tl.program_id(0), tile.rows), input_indices(tl.program_id(1), tile.inputs, 2)
+    r, i = indices(tl.program_id(0), tile.rows), input_indices(tl.program_id(1), tile.inputs)
     x, factor, valid, row = load_points(points, factors, grid, r, i, rows, inputs, size, variant)
     slots = size if variant.activation == "none" else size + 1
     pulled += r[:, None] * slots * width + i[None, :]

@@ -44,7 +44,7 @@ _MATRIX_UNITS = {
 FUSED: dict[Arithmetic, dict[str, tuple[Tile, ...]]] = {
     "half": _MATRIX_UNITS,
     "tf32": {
-        "forward": (Tile(64, 16, 64, 4, 3), Tile(128, 16, 64, 4, 3)),
+        "forward": (Tile(64, 16, 64, 4, 3), Tile(128, 16, 64, 8, 3)),
         "input_gradient": (Tile(64, 16, 64, 4, 3), Tile(64, 32, 64, 4, 3)),
         "weight_gradient": (Tile(32, 16, 64, 4, 2), Tile(64, 16, 64, 4, 2)),
     },
@@ -63,7 +63,7 @@ FUSED: dict[Arithmetic, dict[str, tuple[Tile, ...]]] = {
 # Kernels with no product take one shape. An axis that a kernel does not tile has length one.
 ON_WEIGHTS = Tile(1, 8, 128, 4)
 PER_POINT = Tile(32, 1, 16, 4)
-MOMENTS = Tile(32, 16, 128, 8)  # its rows are points, and its inputs are (input, spline) pairs
+MOMENTS = Tile(32, 8, 128, 8)  # rows are points, and inputs are (input, spline) pairs, a warp each
 FACTORS = Tile(1, 32, 1, 1)
 SUBSTITUTION = Tile(1, 4, 64, 4)
 
