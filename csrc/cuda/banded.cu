@@ -1,6 +1,5 @@
-// Banded systems by L D L^T. Each sweep is serial along the band, with its K last rows in
-// registers: a thread factors one input's matrix, and then a thread substitutes for one input and
-// output.
+// Banded systems by L D L^T. Each sweep is serial, with its last K rows in registers. A thread
+// factors one input's matrix, and then a thread substitutes for one input and output.
 #include "lanes.cuh"
 
 namespace kan::gpu {

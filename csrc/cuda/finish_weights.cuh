@@ -58,10 +58,9 @@ __global__ void __launch_bounds__(kThreads)
   job.scale[edge] = by_scale;
 }
 
-// With no chunks, the gradients are zero.
 template <class T>
-void finish_weights(const Device& device, const Layer<T>& layer, const T* partials, int chunks,
-                    const Address* results) {
+void launch_finish(const Device& device, const Layer<T>& layer, const T* partials, int chunks,
+                   const Address* results) {
   const auto next = [&](bool present) {
     return present ? reinterpret_cast<T*>(*results++) : nullptr;
   };
@@ -75,6 +74,28 @@ void finish_weights(const Device& device, const Layer<T>& layer, const T* partia
   job.column_tiles = int(ceil_div(layer.outputs, job.columns));
   device.launch(finish_weights_kernel<T>, job, int64_t(layer.inputs) * job.column_tiles,
                 kThreads * sizeof(T));
+}
+
+// With no chunks, the gradients are zero.
+template <class T>
+void finish_weights(const Device& device, const Layer<T>& layer, const T* partials, int chunks,
+                    const Address* results, const Allocate& allocate) {
+  // The scale's gradient keeps an edge in one block, which is slow for a fine grid in many chunks.
+  // Those are first added up by the whole device, as the bases of one input with no coefficients.
+  constexpr int64_t kMostPerEdge = 16 * kThreads;
+  if (chunks > 2 && chunks * int64_t(layer.size) > kMostPerEdge) {
+    Layer<T> flat = layer;
+    flat.outputs = layer.inputs * (layer.size + 1) * layer.outputs;  // small, if it has chunks
+    flat.inputs = 1;
+    flat.size = 0;
+    flat.scale = nullptr;
+    flat.base = partials;
+    const Address sums[] = {0, allocate(flat.outputs * sizeof(T))};
+    launch_finish(device, flat, partials, chunks, sums);
+    partials = reinterpret_cast<const T*>(sums[1]);
+    chunks = 1;
+  }
+  launch_finish(device, layer, partials, chunks, results);
 }
 
 }  // namespace kan::gpu

@@ -2,8 +2,7 @@
 //
 // A block owns a tile of (row, input) pairs. A thread per pair finds its span. Teams of lanes then
 // pull each cotangent back through the pair's live weights, which needs no basis value. Last, a
-// thread per pair weighs those pulls with the basis, so that all terms share the costly middle
-// step.
+// thread per pair weighs those pulls with the basis, so all terms share the costly middle step.
 #include "features.cuh"
 #include "jobs.cuh"
 

@@ -1,5 +1,4 @@
-// kan_fast._cuda. Python passes sizes and the addresses of tensors that it has checked and
-// allocated.
+// kan_fast._cuda. Python passes sizes, and the addresses of tensors that it has allocated.
 #include <pybind11/functional.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>

@@ -158,7 +158,8 @@ OutputTiling choose_tiling(const Device& device, const Layer<T>& layer, int chan
   const int64_t spread = ceil_div(layer.rows * column_tiles(lanes), device.multiprocessors);
   const int units = up_to(std::min<int64_t>(ceil_div(spread, row_unit), widest.rows / row_unit),
                           kThreads / (lanes * groups_per_row));
-  const int rows = up_to(units * row_unit, std::min<int64_t>(layer.rows, capacity));
+  const int rows =
+      up_to(spread < row_unit ? spread : units * row_unit, std::min<int64_t>(layer.rows, capacity));
   const int inputs = up_to(layer.inputs, capacity / rows);
   const int groups = units * groups_per_row;
   return {{rows, inputs},

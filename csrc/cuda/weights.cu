@@ -213,7 +213,8 @@ void launch_passes(const Device& device, const Plan& plan, const Call& call, con
   partials = allocate(tiling.chunks * partial_bytes(layer));
   each_pass(layer, plan, plan.weights, call, &partials,
             [&](const auto& work) { launch_weights(device, work, tiling); });
-  finish_weights(device, layer, reinterpret_cast<const T*>(partials), int(tiling.chunks), results);
+  finish_weights(device, layer, reinterpret_cast<const T*>(partials), int(tiling.chunks), results,
+                 allocate);
 }
 
 }  // namespace

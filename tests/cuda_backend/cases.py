@@ -37,6 +37,7 @@ TILED = [
     Case("aligned-off-chip", 300, 1, 132, BSpline(1000)),
     Case("many-inputs", 2, 300, 4),
     Case("many-chunks", 2100, 1, 2),
+    Case("many-chunks-fine", 1300, 2, 2, BSpline(1000)),
 ]
 
 EXTRA = PAST_ONE_PASS + AT_THE_LIMITS + TILED

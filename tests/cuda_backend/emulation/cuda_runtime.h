@@ -1,6 +1,5 @@
 // Stands in for CUDA's header, so that the product's sources compile unchanged for the host.
-// It has only what they use: a call that waits for the device, allocates or copies would not
-// compile.
+// It has only what they use: a call that synchronises, allocates or copies would not compile.
 #pragma once
 
 #include <algorithm>
