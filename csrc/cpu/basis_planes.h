@@ -35,6 +35,7 @@ struct FeatureTask {
   int vectors;
   Vec<T>* values;
   Index<T>* spans;
+  int inputs = 1;  // for splines, the lanes may instead be this many inputs, each with its own row
 };
 
 template <int K, class T>
@@ -46,9 +47,11 @@ void spline_features(const FeatureTask<T>& task) {
   const int order_count = int(task.job.plan.orders.size());
   const bool local = task.layout.shift > 0;
   const int size = task.job.size;
-  const Table<T> knots(task.grid, count);
-  const T first_knot = task.grid[0], density = T(last) / (task.grid[last] - first_knot);
+  const Table<T> knots(task.grid, count, task.inputs);
   const Index<T> lowest{}, highest = lowest + last;
+  const bool shared = task.inputs == 1;
+  const V first_knot = shared ? splat(task.grid[0]) : knots(lowest);
+  const V density = T(last) / ((shared ? splat(task.grid[last]) : knots(highest)) - first_knot);
 
   // Even knots give the span by arithmetic. That is only a guess, checked against the knots.
   bool guess = true;

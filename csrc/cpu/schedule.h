@@ -3,6 +3,7 @@
 // No sum's order depends on the number of threads, so results repeat bit for bit at any count.
 #pragma once
 
+#include "few_rows.h"
 #include "narrow.h"
 #include "point_gradients.h"
 #include "wide.h"
@@ -190,6 +191,7 @@ void run_job(const Job<T>& job) {
   if (job.rows == 0 && (job.row_stride || !job.plan.wants_weights())) return;
   const int threads = threads_worth_using(job);
   if (job.row_stride) return run_point_gradients(job, threads);
+  if (FewRows<T>::is_faster(job)) return run_forward<FewRows<T>>(job, threads);
   const bool narrow = NarrowTiles<T>::is_faster(job);
   if (job.plan.forward)
     return narrow ? run_forward<NarrowTiles<T>>(job, threads) : run_forward<WideTiles<T>>(job, threads);

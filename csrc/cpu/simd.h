@@ -103,9 +103,14 @@ KAN_INLINE void store(T* to, Vec<T> value, int count) {
 template <class T>
 class Table {
  public:
-  KAN_INLINE Table(const T* entries, int count) : entries_(entries), count_(count) {
-    if (count > kMostShuffled) return;
-    parts_[1] = Vec<T>{};
+  // With `copies` above one, that many arrays follow each other, and lane n indexes the n-th.
+  KAN_INLINE Table(const T* entries, int count, int copies)
+      : entries_(entries), count_(copies > 1 ? kMostShuffled + 1 : count) {
+    KAN_UNROLL
+    for (int lane = 0; lane < L; ++lane) starts_[lane] = lane;
+    starts_ = starts_ < copies ? starts_ * count : Index<T>{};
+    parts_[0] = parts_[1] = Vec<T>{};
+    if (count_ > kMostShuffled) return;
     for (int part = 0; part * L < count; ++part) {
       parts_[part] = load(entries + part * L, at_most(count - part * L, L));
       parts_[part + 1] = Vec<T>{};
@@ -114,7 +119,7 @@ class Table {
 
   // Every index must be in range.
   KAN_INLINE Vec<T> operator()(Index<T> index) const {
-    if (count_ > kMostShuffled) return gather(index);
+    if (count_ > kMostShuffled) return gather(index + starts_);
     Vec<T> value = shuffle(parts_, index);
     for (int first = kShuffled; first < count_; first += kShuffled)
       value = index >= first ? shuffle(parts_ + first / L, index) : value;
@@ -147,6 +152,7 @@ class Table {
   }
 
   Vec<T> parts_[kMostShuffled / L + 2];
+  Index<T> starts_{};
   const T* entries_;
   int count_;
 };

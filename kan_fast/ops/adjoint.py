@@ -3,13 +3,60 @@
 Pairing a plan's results with their cotangents gives a scalar, itself a sum of terms. Its gradient
 in a cotangent, a point tensor or the weights is again a plan, so the kernels are closed under
 differentiation.
+
+A call's operands are numbered by place: grid, coefficients, scale, base, points, cotangents.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
+from typing import NamedTuple
 
 from kan_fast.backends.plan import Plan, Term, Terms, make_plan
+
+
+class Adjoint(NamedTuple):
+    push: Plan | None  # gives the gradients in cotangents
+    pull: Plan | None  # gives those in points, then in the weights
+    places: tuple[list[int], list[int]]  # of those results in turn: without a scale, and with one
+
+
+@cache
+def adjoint(
+    plan: Plan, absent: tuple[int, ...] | None, point_count: int, wanted: tuple[bool, ...]
+) -> Adjoint:
+    """The plans for the gradients in the `wanted` places.
+
+    `absent` lists the plan's outputs or inputs that got no gradient. None asks instead for the
+    derivative of its weight gradient.
+    """
+    scalar = plan.weights if absent is None else _paired(plan, absent, point_count)
+    start, split = (plan.family, plan.activation), 4 + point_count
+
+    used = {term.channel for term in scalar}
+    channels = [c for c, is_wanted in enumerate(wanted[split:]) if is_wanted and c in used]
+    push = make_plan(*start, _renumbered(scalar, channels)) if channels else None
+
+    partials = {p: partial(scalar, p) for p, is_wanted in enumerate(wanted[4:split]) if is_wanted}
+    points = [point for point, terms in partials.items() if terms]
+    inputs, weights = tuple(partials[point] for point in points), any(wanted[1:4])
+    pull = make_plan(*start, (), inputs, scalar * weights) if points or weights else None
+
+    places = [split + channel for channel in channels] + [4 + point for point in points]
+    base = [3] * (plan.activation != "none")
+    return Adjoint(push, pull, (places + [1, *base] * weights, places + [1, 2, *base] * weights))
+
+
+def _paired(plan: Plan, absent: tuple[int, ...], point_count: int) -> Terms:
+    """The scalar. Gradients of outputs are its cotangents; those of inputs follow its points."""
+    if plan.outputs:
+        return _renumbered(plan.outputs, [c for c in range(plan.channels) if c not in absent])
+    sums = (terms for result, terms in enumerate(plan.inputs) if result not in absent)
+    return collect(
+        term._replace(factors=(*term.factors, point))
+        for point, terms in enumerate(sums, point_count)
+        for term in terms
+    )
 
 
 def collect(terms: Iterable[Term]) -> Terms:
@@ -30,71 +77,6 @@ def partial(terms: Terms, point: int) -> Terms:
         for at, factor in enumerate(term.factors)
         if factor == point
     )
-
-
-def paired_with_outputs(plan: Plan, present: tuple[bool, ...]) -> Terms:
-    """The scalar whose cotangents are the gradients of those outputs that received one."""
-    channels = [channel for channel, has_gradient in enumerate(present) if has_gradient]
-    return _renumbered(plan.outputs, channels)
-
-
-def paired_with_inputs(plan: Plan, present: tuple[bool, ...], point_count: int) -> Terms:
-    """The scalar in which the gradients of the plan's `inputs` follow its points, as factors."""
-    sums = (terms for terms, has_gradient in zip(plan.inputs, present, strict=True) if has_gradient)
-    return collect(
-        term._replace(factors=(*term.factors, point))
-        for point, terms in enumerate(sums, point_count)
-        for term in terms
-    )
-
-
-class Adjoint:
-    """The at most two plans that give the wanted gradients of a scalar, and where those belong."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        scalar: Terms,
-        points: tuple[bool, ...],
-        cotangents: tuple[bool, ...],
-        weights: bool,
-    ) -> None:
-        partials = {p: partial(scalar, p) for p, wanted in enumerate(points) if wanted}
-        self.points = [point for point, terms in partials.items() if terms]
-        self.weights = weights
-        self.pull: Plan | None = None
-        if self.points or weights:
-            inputs = tuple(partials[point] for point in self.points)
-            self.pull = make_plan(plan.family, plan.activation, (), inputs, scalar * weights)
-
-        used = {term.channel for term in scalar}
-        self.cotangents = [c for c, wanted in enumerate(cotangents) if wanted and c in used]
-        self.push: Plan | None = None
-        if self.cotangents:
-            self.push = make_plan(
-                plan.family, plan.activation, _renumbered(scalar, self.cotangents)
-            )
-
-
-@cache
-def adjoint(
-    plan: Plan,
-    present: tuple[bool, ...] | None,
-    points: tuple[bool, ...],
-    cotangents: tuple[bool, ...],
-    weights: bool,
-) -> Adjoint:
-    """`present` marks the outputs or inputs that got a gradient; None stands for `plan.weights`.
-
-    The other arguments mark the operands whose gradient is wanted.
-    """
-    if present is None:
-        scalar = plan.weights
-    elif plan.outputs:
-        scalar = paired_with_outputs(plan, present)
-    else:
-        scalar = paired_with_inputs(plan, present, len(points))
-    return Adjoint(plan, scalar, points, cotangents, weights)
 
 
 def _renumbered(terms: Terms, channels: list[int]) -> Terms:

@@ -62,8 +62,7 @@ def point_gradients(
     rows: Tensor,
 ) -> None:
     """Fill `rows` with each point's weight gradient, given a gradient for each result of a plan."""
-    unwanted = (False,) * len(points), (False,) * len(cotangents)
-    pull = adjoint(plan, (True,) * len(incoming), *unwanted, True).pull
+    pull = adjoint(plan, (), len(points), wanted=(False, True)).pull
     assert pull is not None
     points, cotangents = _paired(plan, points, cotangents, incoming)
     operands = [torch_state.materialized(t) for t in (*edges, *points, *cotangents)]
@@ -141,21 +140,24 @@ def _backward(
     forced: str,
     point_count: int,
     operands: Sequence[Any],
-    wanted: Sequence[bool],
+    wanted: tuple[bool, ...],
     incoming: Sequence[Tensor | None],
 ) -> Gradients:
     """The gradient in each operand: grid, three weights, points, cotangents. `wanted` likewise."""
     edges, points, cotangents = _split(operands, point_count)
-    split = 4 + point_count
-    wanted_operands = tuple(wanted[4:split]), tuple(wanted[split:])
     gradients: Gradients = [None] * len(operands)
 
     count = plan.channels if plan.outputs else len(plan.inputs)
-    if arrived := [gradient for gradient in incoming[:count] if gradient is not None]:
-        present = tuple([gradient is not None for gradient in incoming[:count]])
-        step = adjoint(plan, present, *wanted_operands, any(wanted[1:4]))
+    arrived, absent = [], []
+    for result in range(count):
+        if (gradient := incoming[result]) is None:
+            absent.append(result)
+        else:
+            arrived.append(gradient)
+    if arrived:
+        step = adjoint(plan, tuple(absent), point_count, wanted)
         factors, seeds = _paired(plan, points, cotangents, arrived)
-        _accumulate(gradients, split, step, edges, factors, seeds, forced)
+        _accumulate(gradients, step, edges, factors, seeds, forced)
 
     if plan.weights and any(gradient is not None for gradient in incoming[count:]):
         # A weight gradient does not depend on the weights; what flows into it takes their place.
@@ -167,43 +169,35 @@ def _backward(
             for weight, gradient in zip(weights, incoming[count:], strict=True)
         )
         stand_ins = Edges(edges.grid, curve, None, base[0] if base else None)
-        step = adjoint(plan, None, *wanted_operands, False)
-        _accumulate(gradients, split, step, stand_ins, points, cotangents, forced)
+        step = adjoint(plan, None, point_count, (False,) * 4 + wanted[4:])
+        _accumulate(gradients, step, stand_ins, points, cotangents, forced)
     return gradients
 
 
 def _accumulate(
     gradients: Gradients,
-    split: int,
     step: Adjoint,
     edges: Edges,
     points: Sequence[Tensor],
     cotangents: Sequence[Tensor],
     forced: str,
 ) -> None:
-    found: list[tuple[int, Tensor]] = []
-    if step.push:
-        results = evaluate(step.push, edges, points, (), forced)
-        found += zip([split + c for c in step.cotangents], results, strict=True)
+    found = [*evaluate(step.push, edges, points, (), forced)] if step.push else []
     if step.pull:
-        places = [4 + point for point in step.points]
-        if step.weights:
-            places += [place for place in (1, 2, 3) if edges[place] is not None]
-        found += zip(places, _pull(step, step.pull, edges, points, cotangents, forced), strict=True)
-    for place, gradient in found:
+        found += _pull(step.pull, edges, points, cotangents, forced)
+    for place, gradient in zip(step.places[edges.scale is not None], found, strict=True):
         earlier = gradients[place]
         gradients[place] = gradient if earlier is None else earlier + gradient
 
 
 def _pull(
-    step: Adjoint,
     plan: Plan,
     edges: Edges,
     points: Sequence[Tensor],
     cotangents: Sequence[Tensor],
     forced: str,
 ) -> Sequence[Tensor]:
-    if not (step.weights and torch.is_grad_enabled()):
+    if not (plan.weights and torch.is_grad_enabled()):
         return evaluate(plan, edges, points, cotangents, forced)
     if plan.family.kind == "wavelet":  # not linear in its weights, so no plan differentiates this
         obstacle = "a wavelet's weight gradient is differentiated in torch"
@@ -211,7 +205,7 @@ def _pull(
     if edges.scale is None:
         return evaluate(plan, edges, points, cotangents, forced)
     # To be differentiated again, the product of scale and coefficients is left to torch.
-    scale, at = edges.scale[:, None], len(step.points)
+    scale, at = edges.scale[:, None], len(plan.inputs)
     folded = edges._replace(coefficients=edges.coefficients * scale, scale=None)
     results = list(evaluate(plan, folded, points, cotangents, forced))
     results[at : at + 1] = results[at] * scale, (results[at] * edges.coefficients).sum(1)
@@ -233,13 +227,30 @@ class _Kernel(torch.autograd.Function):
     def backward(ctx: Any, *incoming: Tensor | None) -> Any:
         plan, _, forced, point_count = ctx.call
         operands = ctx.saved_tensors
-        # `needs_input_grad` was fixed in forward: it would have `grad(u, x)` compute the weights'.
-        nodes = iter(ctx.next_functions)
-        wanted = [t is not None and torch_state.will_be_used(next(nodes)[0]) for t in operands]
+        wanted = ctx.needs_input_grad[1:]
+        if not torch_state.full_backward():
+            wanted = _asked_for(ctx.next_functions, operands)
         return None, *_backward(plan, forced, point_count, operands, wanted, incoming)
 
 
 _apply_kernel = torch_state.native_apply(_Kernel)
+
+
+def _asked_for(links: Any, operands: Sequence[Any]) -> tuple[bool, ...]:
+    """`needs_input_grad` is fixed in forward, and would have `grad(u, x)` compute the weights'
+    gradients too. Asking about a leaf is slow, so one weight answers for all three, which come from
+    one call, and a small leaf just gets its gradient."""
+    links = iter(links)
+    wanted = [False] * len(operands)
+    for place, operand in enumerate(operands):
+        if operand is None or (node := next(links)[0]) is None:
+            continue
+        if place < 4:
+            wanted[1] = wanted[1] or torch_state.will_be_used(node)
+        else:
+            small_leaf = operand.is_leaf and operand.numel() < 1000
+            wanted[place] = small_leaf or torch_state.will_be_used(node)
+    return tuple(wanted)
 
 
 @torch.library.custom_op("kan_fast::edges", mutates_args=())
@@ -274,7 +285,7 @@ def _registered_backward(ctx: Any, incoming: list[Tensor | None]) -> tuple[Any, 
     operands = ctx.saved_tensors
     *wanted, points, cotangents = ctx.needs_input_grad[2:]
     wanted += [*points, *(cotangents or ())]
-    found = _backward(plan, forced, point_count, operands, wanted, incoming)
+    found = _backward(plan, forced, point_count, operands, tuple(wanted), incoming)
     return None, None, *found[:4], found[4 : 4 + point_count], found[4 + point_count :]
 
 

@@ -16,6 +16,8 @@ R = TypeVar("R")
 _transforms_active = torch._C._are_functorch_transforms_active
 
 any_autocast = torch._C._is_any_autocast_enabled
+# True in `backward()`, which wants every gradient; false in `autograd.grad` or with `inputs=`.
+full_backward = torch.autograd._is_checkpoint_valid
 dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
@@ -63,7 +65,7 @@ def will_be_used(node: Any) -> bool:
     """Whether the running backward pass wants the gradient that flows into this graph node."""
     try:
         return node is not None and torch._C._will_engine_execute_node(node)
-    except RuntimeError:  # raised for a leaf that `autograd.grad` was asked for
+    except RuntimeError:  # raised, slowly, for a leaf that `autograd.grad` was asked for
         return True
 
 

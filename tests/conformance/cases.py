@@ -161,6 +161,7 @@ CASES = [
     Case("one-of-each", 1, 1, 1),
     Case("empty", 0),
     Case("one-row", 1, 19, 70),
+    Case("few-rows", 3, 35, 150, BSpline(9, 2), JET, uneven=True),
     Case("narrow", 301, 2, 1),
     Case("wide", 70, 21, 131),
     Case("tall", 1500, 5, 33, uneven=True),

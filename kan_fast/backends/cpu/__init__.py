@@ -25,7 +25,8 @@ def unavailable() -> str | None:
 
 
 def describe() -> str:
-    return f"{native.instruction_set()}, {torch.get_num_threads()} threads"
+    threads = torch.get_num_threads()
+    return f"{native.instruction_set()}, {threads} thread{'s' * (threads > 1)}"
 
 
 def declines(x: Tensor, plan: Plan | None) -> str | None:

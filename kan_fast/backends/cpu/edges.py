@@ -34,12 +34,16 @@ def _launch(
     results: list[Tensor],
     row_stride: int,
 ) -> None:
-    # Held in a name, so that any copies outlive the call.
-    operands = [t if t is None else t.contiguous() for t in (*edges, *points, *cotangents)]
+    addresses, copies = [], []
+    for tensor in (*edges, *points, *cotangents):
+        if tensor is not None and not tensor.is_contiguous():
+            copies.append(tensor := tensor.contiguous())  # kept until the call is over
+        addresses.append(0 if tensor is None else tensor.data_ptr())
+    addresses += map(Tensor.data_ptr, results)
     x = points[0]
     inputs, size, outputs = edges.coefficients.shape
     _compiled(plan).run(
-        [0 if t is None else t.data_ptr() for t in operands + results],
+        addresses,
         len(points),
         len(cotangents),
         x.numel() // inputs,
