@@ -132,7 +132,7 @@ class BuildKernels(build_ext):
                 list(pool.map(compile_source, ext.sources, objects))
             subprocess.check_call([*command, "-shared", "-cudart=static", *objects, "-o", target])
         except subprocess.CalledProcessError as error:
-            raise ExecError(f"{error}\nThe kernels need CUDA 11.8 or later. {SKIP_CUDA}") from error
+            raise ExecError(f"{error}\nThe kernels need CUDA 12 or later. {SKIP_CUDA}") from error
 
 
 if __name__ == "__main__":

@@ -71,11 +71,13 @@ class Device {
       check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_limit),
             "reserve shared memory");
     }
+    cudaLaunchConfig_t config{};
+    config.blockDim = dim3(kThreads);
+    config.dynamicSmemBytes = shared_bytes;
+    config.stream = stream_;
     for (int64_t first = 0; first < blocks; first += grid_limit_) {
-      void* arguments[] = {&job, &first};
-      const dim3 grid(up_to(blocks - first, grid_limit_));
-      check(cudaLaunchKernel(kernel, grid, dim3(kThreads), arguments, shared_bytes, stream_),
-            "launch a kernel");
+      config.gridDim = dim3(up_to(blocks - first, grid_limit_));
+      check(cudaLaunchKernelEx(&config, kernel, job, first), "launch a kernel");
     }
   }
 

@@ -31,7 +31,7 @@ struct alignas(16) int4 {
 
 struct dim3 {
   unsigned x;
-  explicit dim3(unsigned x) : x(x) {}
+  dim3(unsigned x = 1) : x(x) {}
 };
 
 template <class T>
@@ -93,11 +93,17 @@ cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute, int bytes) {
   return cudaSuccess;
 }
 
-template <class A, class B>
-cudaError_t cudaLaunchKernel(void (*kernel)(A, B), dim3 grid, dim3 block, void** arguments,
-                             size_t shared_bytes, cudaStream_t stream) {
-  const bool ran = emulation::launch(
-      reinterpret_cast<void*>(kernel), grid.x, block.x, shared_bytes, uintptr_t(stream),
-      [&] { kernel(*static_cast<A*>(arguments[0]), *static_cast<B*>(arguments[1])); });
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  size_t dynamicSmemBytes;
+  cudaStream_t stream;
+};
+
+template <class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Arguments...),
+                               Arguments... arguments) {
+  const bool ran = emulation::launch(reinterpret_cast<void*>(kernel), config->gridDim.x,
+                                     config->blockDim.x, config->dynamicSmemBytes,
+                                     uintptr_t(config->stream), [&] { kernel(arguments...); });
   return ran ? cudaSuccess : cudaErrorInvalidConfiguration;
 }
