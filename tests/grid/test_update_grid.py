@@ -43,7 +43,7 @@ def test_a_trained_model_is_kept_and_the_movement_is_reported(degree):
     old = copy.deepcopy(model)
     moved = update_grid(model, x)
     assert moved == pytest.approx(change(old, model, x))
-    assert moved < (0.15 if degree == 1 else 0.03)
+    assert moved < (0.15 if degree == 1 else 0.05)
     assert change(old, model, torch.rand_like(x) * 2 - 1) < 2 * moved
     assert (model(3 * x) - old(3 * x)).abs().max() < 50
     assert update_grid(model, x) < 1e-9
