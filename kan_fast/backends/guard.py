@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kan_fast.backends import reference, selfcheck
+from kan_fast.backends import selfcheck
 from kan_fast.backends.plan import Edges, Plan
 from kan_fast.backends.precision import tf32_allowed
 from kan_fast.backends.protocol import Backend
+from kan_fast.backends.registry import reference
 from kan_fast.backends.selfcheck import EdgeTrial, RefitTrial, Trial
 
 COLD_CAPTURE = (

@@ -15,3 +15,6 @@ def load(name: str) -> Backend:
     if name not in NAMES:
         raise ValueError(f"unknown back end {name!r}; expected one of {', '.join(NAMES)}")
     return cast(Backend, importlib.import_module(f"kan_fast.backends.{name}"))
+
+
+reference = load("reference")  # typed as a back end, which mypy does not infer of the module

@@ -10,12 +10,11 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from kan_fast.backends import reference
 from kan_fast.backends.guard import Guard, refusal
 from kan_fast.backends.plan import Edges, Plan
 from kan_fast.backends.precision import tf32_allowed
 from kan_fast.backends.protocol import Backend
-from kan_fast.backends.registry import NAMES, load
+from kan_fast.backends.registry import NAMES, load, reference
 
 GATHER_FIRST, PRODUCT_FIRST = ("cuda", "triton"), ("triton", "cuda")
 NARROW = 16  # a matrix unit's tile is this wide

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from kan_fast.backends import reference
 from kan_fast.backends.plan import Edges, Family, Plan, Term, make_plan
 from kan_fast.backends.precision import HALF_TYPES, cast_operands, in_float32, tf32_allowed
 from kan_fast.backends.protocol import Backend
-from kan_fast.backends.registry import load
+from kan_fast.backends.registry import load, reference
 
 # Of the largest result. Rounding stays several times below these; a faulty kernel lands far above.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 4e-2}

@@ -52,8 +52,8 @@ def in_large_tiles(check, case, dtype):
     if getattr(case, "basis", None) and case.basis.size > 100:
         case = replace(case, basis=BSpline(50))
     with (
-        mock.patch.object(tiles, "candidates", lambda *_: (tiles.Tile(512, 32, 128, 4),)),
-        mock.patch.object(tiles, "on_points", lambda _: tiles.Tile(256, 32, 1, 4)),
+        mock.patch.object(tiles, "candidates", return_value=[tiles.Tile(512, 32, 128, 4)]),
+        mock.patch.object(tiles, "on_points", return_value=tiles.Tile(256, 32, 1, 4)),
         mock.patch.object(refit, "MOMENTS", tiles.Tile(128, 128, 64, 4)),
     ):
         check(triton, case, dtype)
@@ -65,7 +65,7 @@ def in_real_tiles(check, case, dtype, choice=0, tf32=False, workspace=None):
     with (
         mock.patch.object(products, "tuned", lambda job, tiles, *_: job(tiles[choice])),
         mock.patch.object(products, "WORKSPACE_BYTES", workspace or products.WORKSPACE_BYTES),
-        mock.patch("kan_fast.backends.triton.edges.tf32_allowed", lambda: tf32),
+        mock.patch("kan_fast.backends.triton.edges.tf32_allowed", return_value=tf32),
     ):
         check(triton, case, dtype)
 

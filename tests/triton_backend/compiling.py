@@ -46,7 +46,7 @@ def compiled_for(architecture, only=None):
     import triton
     from triton.backends.compiler import GPUTarget
 
-    binaries, run = [], triton.JITFunction.run
+    binaries, run, capability = [], triton.JITFunction.run, divmod(architecture, 10)
 
     def compile_only(function, *arguments, grid, warmup, **options):
         if only is None or function.__name__ in only:
@@ -62,7 +62,7 @@ def compiled_for(architecture, only=None):
     )
     with (
         mock.patch.object(triton.JITFunction, "run", compile_only),
-        mock.patch("kan_fast.backends.triton.edges.capability", lambda _: divmod(architecture, 10)),
+        mock.patch("kan_fast.backends.triton.edges.capability", return_value=capability),
     ):
         yield binaries
 

@@ -5,6 +5,9 @@ with the next state. The state stays in registers, and a tile is never padded al
 `grid` points at each input's row of the grid, (1, inputs).
 """
 
+# Device code grows its tuples as it unrolls, which mypy cannot follow.
+# mypy: disable-error-code="assignment"
+
 import triton
 import triton.language as tl
 
@@ -98,7 +101,7 @@ def _next_spline(
     for level in tl.static_range(1, variant.degree + 1):
         if level <= levels + 1:
             left = knots[level - 1]
-            width = tl.maximum(knot - left, 1e-30)  # a spline of no width is zero
+            width = tl.where(knot > left, knot - left, 1e-30)  # a spline of no width is zero
             if width.dtype == tl.float64:
                 inverse = 1 / width
             else:  # one Newton step: as exact as a division, in half the instructions

@@ -24,7 +24,7 @@ def run(
     if not x.numel():
         return [result.zero_() for result in allocate(plan, edges, x)]
     if x.dtype in HALF_TYPES and not _stays_half(plan, x.dtype):
-        return in_float32(run, plan, edges, points, cotangents)  # type: ignore[no-any-return]
+        return in_float32(run, plan, edges, points, cotangents)
 
     call, results = _Call(plan, edges, points, cotangents), []
     for channel in range(plan.channels if plan.outputs else 0):
@@ -122,7 +122,7 @@ def _as_rows(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _shaped_like(rows: Tensor, x: Tensor) -> Tensor:
-    """With x's leading shape. Autograd would forbid changing the result in place, were it a view."""
+    """With x's leading shape, but not a view, which autograd would forbid changing in place."""
     return rows if x.ndim == 2 else rows.view(*x.shape[:-1], -1).detach()
 
 

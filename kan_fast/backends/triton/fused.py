@@ -12,6 +12,9 @@ Each serves one term. The shared arguments, all contiguous:
 A sum that is split among programs goes to `parts`, one slice for each, never through atomics.
 """
 
+# Device code grows its tuples as it unrolls, which mypy cannot follow.
+# mypy: disable-error-code="assignment"
+
 import triton
 import triton.language as tl
 

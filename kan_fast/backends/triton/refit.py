@@ -1,5 +1,8 @@
 """Grid extension: the banded normal equations of a spline fit, and their solution, in float64."""
 
+# Device code grows its tuples as it unrolls, which mypy cannot follow.
+# mypy: disable-error-code="assignment, misc, var-annotated"
+
 from typing import Any
 
 import triton

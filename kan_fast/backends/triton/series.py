@@ -3,6 +3,9 @@
 A series is a tuple of Taylor coefficients, `f^(n)(x) / n!` for n up to the order.
 """
 
+# Device code grows its tuples as it unrolls, which mypy cannot follow.
+# mypy: disable-error-code="assignment"
+
 import triton
 import triton.language as tl
 

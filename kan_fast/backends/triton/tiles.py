@@ -36,13 +36,20 @@ class Tile:
 
 # For each fused kernel. Among tiles of one width the first is the default, and the rest are timed
 # against it. On an H100 one matrix instruction takes four warps and 64 rows.
-_MATRIX_UNITS = {
-    "forward": (Tile(64, 32, 64, 4, 3), Tile(64, 32, 128, 4, 3), Tile(128, 32, 128, 8, 3)),
-    "input_gradient": (Tile(64, 32, 64, 4, 3), Tile(64, 32, 128, 4, 3), Tile(128, 32, 128, 8, 3)),
-    "weight_gradient": (Tile(64, 16, 64, 4, 2), Tile(64, 16, 128, 8, 2), Tile(128, 16, 128, 8, 2)),
-}
 FUSED: dict[Arithmetic, dict[str, tuple[Tile, ...]]] = {
-    "half": _MATRIX_UNITS,
+    "half": {
+        "forward": (Tile(64, 32, 64, 4, 3), Tile(64, 32, 128, 4, 3), Tile(128, 32, 128, 8, 3)),
+        "input_gradient": (
+            Tile(64, 32, 64, 4, 3),
+            Tile(64, 32, 128, 4, 3),
+            Tile(128, 32, 128, 8, 3),
+        ),
+        "weight_gradient": (
+            Tile(64, 16, 64, 4, 2),
+            Tile(64, 16, 128, 8, 2),
+            Tile(128, 16, 128, 8, 2),
+        ),
+    },
     "tf32": {
         "forward": (Tile(64, 16, 64, 4, 3), Tile(128, 16, 64, 8, 3)),
         "input_gradient": (Tile(64, 16, 64, 4, 3), Tile(64, 32, 64, 4, 3)),
