@@ -63,7 +63,7 @@ FUSED: dict[Arithmetic, dict[str, tuple[Tile, ...]]] = {
     "double": {
         "forward": (Tile(32, 16, 32, 4, 2),),
         "input_gradient": (Tile(32, 16, 32, 4, 2),),
-        "weight_gradient": (Tile(16, 16, 32, 8),),
+        "weight_gradient": (Tile(16, 8, 32, 4),),
     },
 }
 
@@ -93,5 +93,5 @@ def candidates(kernel: str, variant: Variant, outputs: int) -> tuple[Tile, ...]:
     covering = [tile.outputs for tile in tiles if tile.outputs >= outputs]
     width = min(covering, default=widest(variant.arithmetic))
     if variant.heavy:
-        tiles = tuple(replace(tile, inputs=16) for tile in tiles)
+        tiles = tuple(replace(tile, inputs=min(tile.inputs, 16)) for tile in tiles)
     return tuple(dict.fromkeys(tile for tile in tiles if tile.outputs == width))
