@@ -129,7 +129,7 @@ class Emulator:
         return address_of(tensor)
 
     def call(self, name, *arguments):
-        self.send(f"{name} {encode(self.gpu)} {len(self.buffers)} ".encode())
+        self.send(f"{name} {encode(self.gpu)} {len(self.buffers)}\n".encode())
         for tensor in list(self.buffers.values()):
             self.send_buffer(tensor)
         self.send(f"{encode(arguments)}\n".encode())

@@ -9,7 +9,7 @@ from kan_fast.backends import cuda
 from kan_fast.backends.cuda import edges, extension
 from kan_fast.backends.plan import Term
 from kan_fast.bases import Chebyshev, Wavelet
-from tests.conformance.cases import Case, weighted
+from tests.conformance.cases import Case, check_run, weighted
 from tests.cuda_backend.cases import EXTRA
 from tests.cuda_backend.emulator import H100, emulated
 from tests.cuda_backend.toolchain import missing
@@ -55,6 +55,7 @@ def test_plans_past_the_limits_are_declined_and_would_raise(case, reason):
         assert reason in cuda.declines(points[0], plan)
         with pytest.raises(RuntimeError, match=r"limits|expected splines"):
             cuda.run(plan, layer, points, [])
+        check_run(cuda, Case("next call"), torch.float32)
 
 
 def test_plans_within_the_limits_are_declined_only_for_their_device():

@@ -3,6 +3,7 @@
 // Each tensor is copied to an allocation of exactly its size and alignment, and back afterwards.
 #include <pybind11/pybind11.h>
 
+#include <iostream>
 #include <memory>
 
 #include "threads.h"
@@ -24,21 +25,32 @@ struct Buffer {
 
 std::vector<Buffer> buffers;
 
+// A whole line at once, so that a call which raises leaves none of its arguments in the pipe.
+bool receive_line() {
+  std::string line;
+  std::getline(std::cin, line);
+  words = std::istringstream(line);
+  return bool(std::cin);
+}
+
 Address receive_buffer() {
+  receive_line();
   const Address in_python = read<unsigned long long>();
   const int64_t bytes = read<int64_t>();
   buffers.push_back({in_python, bytes, std::make_unique<char[]>(in_python % 16 + bytes)});
-  std::cin.ignore().read(buffers.back().data(), bytes);
+  std::cin.read(buffers.back().data(), bytes);
   return Address(buffers.back().data());
 }
 
-void serve(pybind11::module_& module, const std::string& name) {
+void serve(pybind11::module_& module) {
+  const auto name = read<std::string>();
   std::tie(gpu.driver, gpu.multiprocessors, gpu.shared_bytes, gpu.grid_limit, gpu.reversed,
            gpu.skipped_barrier) = read<std::tuple<int, int, int, int, bool, std::string>>();
   gpu.selected = 0;
   gpu.launches.clear();
   buffers.clear();
   for (int count = read<int>(); count > 0; --count) receive_buffer();
+  receive_line();
   try {
     const std::string result = module.functions.at(name)();
     std::cout << "returned " << result << '\n';
@@ -72,5 +84,5 @@ int main() {
   define_module(module);
   for (const auto& [name, value] : module.constants) std::cout << name << '=' << value << ' ';
   std::cout << std::endl;
-  for (std::string name; std::cin >> name; std::cout.flush()) emulation::serve(module, name);
+  for (; emulation::receive_line(); std::cout.flush()) emulation::serve(module);
 }

@@ -5,8 +5,8 @@
 #include <array>
 #include <cstdint>
 #include <functional>
-#include <iostream>
 #include <map>
+#include <sstream>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -16,6 +16,8 @@
 #define PYBIND11_MODULE(name, variable) void define_module(pybind11::module_& variable)
 
 namespace emulation {
+
+inline std::istringstream words;  // what is left of the last line received
 
 kan::gpu::Address translate(kan::gpu::Address in_python);
 kan::gpu::Address call_back(int64_t bytes);
@@ -29,7 +31,7 @@ T read();
 template <class T>
 T read(Tag<T>) {
   T value{};
-  std::cin >> value;
+  words >> value;
   return value;
 }
 
