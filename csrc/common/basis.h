@@ -34,9 +34,9 @@ KAN_INLINE Index find_span(V x, int knots, KnotAt knot_at) {
 // The K + 1 splines of degree K that are alive in one span, numbered from span - K.
 template <int K, class T, class V>
 struct LocalSplines {
-  V offset[2 * K];                  // knot minus x, from knot span - K + 1 on
+  V offset[2 * K];                   // knot minus x, from knot span - K + 1 on
   V inverse_width[K * (K + 1) / 2];  // Cox-de Boor's denominators, level by level
-  V seed;                           // one inside the knots, zero outside, NaN for NaN
+  V seed;                            // one inside the knots, zero outside, NaN for NaN
 
   // window[j] is knot span - K + 1 + j, its index clamped to the knots that exist.
   KAN_INLINE LocalSplines(V x, const V (&window)[2 * K]) {

@@ -38,6 +38,33 @@ struct FeatureTask {
   int inputs = 1;  // for splines, the lanes may instead be this many inputs, each with its own row
 };
 
+// Even knots give the span by arithmetic. That is only a guess, checked against the knots.
+template <class T>
+void find_spans(const FeatureTask<T>& task, const Table<T>& knots, int degree) {
+  using V = Vec<T>;
+  const int count = task.job.grid_columns(), last_span = count - 2;
+  const auto knot = [&](int n) {
+    return task.inputs == 1 ? splat(task.grid[n]) : knots(Index<T>{} + n);
+  };
+  const V start = knot(degree);
+  const V density = T(task.job.size - degree) / (knot(task.job.size) - start);
+  int trust = 2;  // guessing ends once it has missed more often than not
+  for (int v = 0; v < task.vectors; ++v) {
+    const V x = task.x[v];
+    if (trust > 0) {
+      V position = (x - start) * density + T(degree);
+      position = position > T(0) ? position : V{};
+      position = position < T(last_span) ? position : splat(T(last_span));
+      const Index<T> span = task.spans[v] = __builtin_convertvector(position, Index<T>);
+      const V low = span > 0 ? knots(span) : x, high = knots(span + 1);
+      const bool missed = any<T>((x < low) | ((x >= high) & (span < last_span)));
+      trust += missed ? -1 : 1;
+      if (!missed) continue;
+    }
+    task.spans[v] = find_span<Index<T>>(x, count, [&](Index<T> at) { return knots(at); });
+  }
+}
+
 template <int K, class T>
 void spline_features(const FeatureTask<T>& task) {
   using V = Vec<T>;
@@ -49,31 +76,7 @@ void spline_features(const FeatureTask<T>& task) {
   const int size = task.job.size;
   const Table<T> knots(task.grid, count, task.inputs);
   const Index<T> lowest{}, highest = lowest + last;
-  const bool shared = task.inputs == 1;
-  const V first_knot = shared ? splat(task.grid[0]) : knots(lowest);
-  const V density = T(last) / ((shared ? splat(task.grid[last]) : knots(highest)) - first_knot);
-
-  // Even knots give the span by arithmetic. That is only a guess, checked against the knots.
-  bool guess = true;
-  for (int v = 0; v < task.vectors; ++v) {
-    const V x = task.x[v];
-    Index<T> span{};
-    if (guess) {
-      V position = (x - first_knot) * density;
-      position = position > T(0) ? position : V{};
-      position = position < T(last - 1) ? position : splat(T(last - 1));
-      span = __builtin_convertvector(position, Index<T>);
-      const V low = span > 0 ? knots(span) : x, high = knots(span + 1);
-      const Index<T> wrong = (x < low) | ((x >= high) & (span < last - 1));
-      if (any<T>(wrong)) {
-        guess = v == 0 ? false : guess;
-        span = find_span<Index<T>>(x, count, [&](Index<T> at) { return knots(at); });
-      }
-    } else {
-      span = find_span<Index<T>>(x, count, [&](Index<T> at) { return knots(at); });
-    }
-    task.spans[v] = span;
-  }
+  find_spans(task, knots, K);
 
   for (int v = 0; v < task.vectors; ++v) {
     const Index<T> span = task.spans[v];
@@ -122,9 +125,9 @@ void series_features(const FeatureTask<T>& task) {
 
   if (task.job.is(Kind::kPolynomial)) {
     for (int v = 0; v < task.vectors; ++v)
-      polynomial_derivatives<Max, T, Math>(
-          plan.family.warp, plan.family.recurrence.data(), size, task.grid[0], task.grid[1],
-          task.x[v], order, [&](int m, int n, V value) { put(v, m, n, value); });
+      polynomial_derivatives<Max, T, Math>(plan.family.warp, plan.family.recurrence.data(), size,
+                                           task.grid[0], task.grid[1], task.x[v], order,
+                                           [&](int m, int n, V value) { put(v, m, n, value); });
   } else if (task.job.is(Kind::kRbf)) {
     const T stretch = T(size - 1) / (task.grid[size - 1] - task.grid[0]);
     for (int v = 0; v < task.vectors; ++v)

@@ -53,7 +53,8 @@ Job<T> make_job(const Plan& plan, const Call& call) {
     T* row = call.row_stride ? take() : nullptr;
     const auto place = [&](bool present, int64_t count) -> T* {
       if (!present) return nullptr;
-      return call.row_stride ? std::exchange(row, row + (call.rows ? count : 0)) : with_huge_pages(take(), count);
+      return call.row_stride ? std::exchange(row, row + (call.rows ? count : 0))
+                             : with_huge_pages(take(), count);
     };
     const int64_t edges = call.inputs * call.outputs;
     job.gradients = {place(true, edges * call.size), place(job.weights.scale, edges),

@@ -15,8 +15,7 @@ class FewRows {
   static constexpr int kBlock = 4 * L;
 
   static bool is_faster(const Job<T>& job) {
-    return job.plan.forward && job.is(Kind::kSpline) && job.rows < job.inputs &&
-           job.rows <= 6;
+    return job.plan.forward && job.is(Kind::kSpline) && job.rows < job.inputs && job.rows <= 6;
   }
 
   static int best_rows(const Job<T>&) { return L; }
@@ -39,8 +38,14 @@ class FewRows {
         for (int row = 0; row < rows.count(); ++row)
           points_.column(point, 0)[row] =
               load(job_.points[point] + (rows.begin + row) * job_.inputs + first, inputs);
-      const FeatureTask<T> task{job_, layout_, job_.grid + first * job_.grid_columns(),
-                                points_.column(0, 0), rows.count(), features_, spans_, inputs};
+      const FeatureTask<T> task{job_,
+                                layout_,
+                                job_.grid + first * job_.grid_columns(),
+                                points_.column(0, 0),
+                                rows.count(),
+                                features_,
+                                spans_,
+                                inputs};
       compute_features(task);
       mix_channels(task, points_, 0);
       with_constant<kMaxDegree>(layout_.shift, [&](auto degree) {

@@ -40,8 +40,8 @@ Plan make_plan(const std::string& kind, int degree,
 void run(const Plan& plan, std::vector<uintptr_t> addresses, int points, int cotangents,
          int64_t rows, int64_t inputs, int size, int64_t outputs, int64_t row_stride,
          bool is_double, int threads) {
-  const Call call{std::move(addresses), points, cotangents, rows,   inputs,
-                  size,                 outputs, row_stride, threads};
+  const Call call{std::move(addresses), points, cotangents, rows, inputs, size, outputs,
+                  row_stride,           threads};
   const py::gil_scoped_release unlocked;
   if (is_double) active_target.load()->run(make_job<double>(plan, call));
   else active_target.load()->run(make_job<float>(plan, call));

@@ -25,16 +25,18 @@ class NarrowTiles {
     const Plan& plan = job.plan;
     const double orders = plan.orders.size(), terms = plan.spread.size() + plan.dots.size();
     const double spreading = job.is(Kind::kSpline) ? job.size * (plan.family.degree + 1.0) : 0;
-    const double here = orders * (spreading + (job.size + 1.0) * job.outputs) / 2 + terms * job.outputs;
+    const double here =
+        orders * (spreading + (job.size + 1.0) * job.outputs) / 2 + terms * job.outputs;
     const double passes = plan.channels.size() + plan.dots.size();
-    const double wide = 4 + passes * std::max(6.0, 1 + FeatureLayout<T>(job, 0).slots * vectors / 2);
-    return here < wide * filled * L * tune(3, 100) / 100 && job.outputs <= 4 * L;
+    const double wide =
+        4 + passes * std::max(6.0, 1 + FeatureLayout<T>(job, 0).slots * vectors / 2);
+    return here < wide * filled * L && job.outputs <= 4 * L;
   }
 
   // As many as keep one input's features in the first-level cache.
   static int best_rows(const Job<T>& job) {
     const int stride = FeatureLayout<T>(job, int(job.plan.orders.size()), true).stride;
-    return L * std::clamp<int>((tune(4, 20) << 10) / ((stride + 1) * sizeof(V)), 8, 256 / L);
+    return L * std::clamp<int>((20 << 10) / ((stride + 1) * sizeof(V)), 8, 256 / L);
   }
 
   NarrowTiles(const Job<T>& job, int most_rows, int most_inputs)
@@ -101,7 +103,8 @@ class NarrowTiles {
     }
     for (int first = 0, count; first < outputs_; first += count) {
       count = even_piece(outputs_ - first, 8);
-      with_constant<8>(count, [&](auto n) { this->template contract_outputs<n.value>(first, column); });
+      with_constant<8>(count,
+                       [&](auto n) { this->template contract_outputs<n.value>(first, column); });
     }
   }
 
@@ -111,7 +114,7 @@ class NarrowTiles {
     const Plan& plan = job_.plan;
     const int slots = layout_.slots, outputs = outputs_, stride = channels_.stride();
     const T* weights = weights_ + first;
-    const auto evaluate = [=](const V* features, V (&edges)[N]) __attribute__((always_inline)) {
+    const auto evaluate = [=](const V* features, V(&edges)[N]) __attribute__((always_inline)) {
       KAN_UNROLL
       for (int n = 0; n < N; ++n) edges[n] = V{};
       for (int slot = 0; slot < slots; ++slot) {
@@ -122,12 +125,14 @@ class NarrowTiles {
     const Columns<T> channels = channels_, dots = dots_, points = points_;
     for (int plane = 0; plane < planes_; ++plane) {
       const Plan::Plane& users = plan.users[plane];
-      const Term *terms = users.terms.data(), *terms_end = terms + (plan.forward ? users.terms.size() : 0);
+      const Term *terms = users.terms.data(),
+                 *terms_end = terms + (plan.forward ? users.terms.size() : 0);
       const Plan::Dot* all_dots = plan.dots.data();
       const int first_dot = users.first_dot, end_dot = users.end_dot;
       if (terms == terms_end && first_dot == end_dot) continue;
       const V* features = features_ + plane * slots;
-      for (int v = 0, vectors = vectors_, step = layout_.stride; v < vectors; ++v, features += step) {
+      for (int v = 0, vectors = vectors_, step = layout_.stride; v < vectors;
+           ++v, features += step) {
         V edges[N];
         evaluate(features, edges);
         for (const Term* term = terms; term != terms_end; ++term) {
@@ -193,7 +198,8 @@ class NarrowTiles {
   static constexpr int kMostSlots = kRegisters == 32 ? 5 : 3;
 
   template <int S, int N>
-  __attribute__((noinline)) void add_products(const V* features, const V* pulls, V* totals, bool fresh) const {
+  __attribute__((noinline)) void add_products(const V* features, const V* pulls, V* totals,
+                                              bool fresh) const {
     const int stride = pulls_.stride(), outputs = outputs_;
     V sums[S * N];
     KAN_UNROLL
@@ -216,7 +222,8 @@ class NarrowTiles {
     V& dot(int number, int v) const { return dots.column(number, 0)[v]; }
   };
 
-  void contract_wavelet(const Weights<const T>& from, const Weights<T>& to, int column, int output) {
+  void contract_wavelet(const Weights<const T>& from, const Weights<T>& to, int column,
+                        int output) {
     V weights[3], gradient[3];
     for (int m = 0; m < 3; ++m) weights[m] = splat(from.coefficients[m * job_.outputs]);
     run_wavelets<T>(job_.plan, weights, vectors_,

@@ -54,10 +54,10 @@ struct Plan {
   std::vector<Term> spread;  // the terms of the outputs or of the weight gradient, by channel
   std::vector<Channel> channels;
   std::vector<std::vector<Term>> inputs;
-  std::vector<Dot> dots;    // by order
-  std::vector<int> orders;  // ascending; orders[n] has plane n
+  std::vector<Dot> dots;                          // by order
+  std::vector<int> orders;                        // ascending; orders[n] has plane n
   std::array<int, kMaxOrder + 1> plane_of_order;  // -1 for an order that is not in use
-  std::vector<Plane> users;  // of each order's plane
+  std::vector<Plane> users;                       // of each order's plane
   int planes;
   int points = 1, cotangents = 0;  // how many the terms refer to
 

@@ -28,8 +28,9 @@ class PointGradients {
       if (column == 0)
         points_.read(job_.points, job_.inputs, rows, Range{0, job_.inputs}.part(input, L), true);
       Index<T> spans{};
-      const FeatureTask<T> task{job_, layout_, job_.grid + input * job_.grid_columns(),
-                                points_.column(0, column), 1, features_, &spans};
+      const FeatureTask<T> task{
+          job_,      layout_, job_.grid + input * job_.grid_columns(), points_.column(0, column), 1,
+          features_, &spans};
       compute_features(task);
       mix_channels(task, points_, column);
       for (int lane = 0; lane < rows.count(); ++lane)

@@ -65,9 +65,9 @@ struct RunTask {
   Weights<T> sums;        // likewise, for the gradient before any scale
   Vec<T>* tile;           // outputs or cotangents, [row][channel][N]
   int channels;
-  Vec<T>* partial_dots;   // [row][dot], still to be summed across lanes
+  Vec<T>* partial_dots;  // [row][dot], still to be summed across lanes
   bool fresh_dots;
-  const T* upcoming;      // a cache line per row, `upcoming_stride` apart, to fetch meanwhile
+  const T* upcoming;  // a cache line per row, `upcoming_stride` apart, to fetch meanwhile
   int64_t upcoming_stride;
 
   KAN_INLINE int after(int row) const {
@@ -76,7 +76,7 @@ struct RunTask {
   }
 
   KAN_INLINE const T* features_of(unsigned row) const {
-    return features + (row / kLanes<T>) * size_t(vector_stride) + row % kLanes<T>;
+    return features + (row / kLanes<T>)*size_t(vector_stride) + row % kLanes<T>;
   }
 };
 
@@ -188,8 +188,9 @@ void dot_runs(const RunTask<T>& shared) {
         Vec<T> edges[N];
         KAN_UNROLL
         for (int n = 0; n < N; ++n) edges[n] = -Vec<T>{};  // adding to -0 compiles away
-        add_edges<Differenced>(features + (Single ? only_plane : plane_of_order[order] * task.plane_stride),
-                  weights, edges);
+        add_edges<Differenced>(
+            features + (Single ? only_plane : plane_of_order[order] * task.plane_stride), weights,
+            edges);
         do {
           const Vec<T>* g = cotangents + (Single ? only : dots[d]).channel * N;
           Vec<T> sums[2] = {-Vec<T>{}, -Vec<T>{}};  // two short chains
@@ -240,8 +241,7 @@ void weight_runs(const RunTask<T>& shared) {
     KAN_UNROLL
     for (int m = 0; m < S; ++m) {
       const int function = task.runs.list[r].span + task.first_function + m;
-      if (m == S - 1 && task.sums.base)
-        add_to_block(task.sums.base, task.last_lanes, sums[m]);
+      if (m == S - 1 && task.sums.base) add_to_block(task.sums.base, task.last_lanes, sums[m]);
       else if (unsigned(function) < unsigned(task.size))
         add_to_block(task.sums.coefficients + function * task.outputs, task.last_lanes, sums[m]);
     }

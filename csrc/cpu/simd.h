@@ -31,7 +31,8 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 constexpr int at_most(int64_t a, int64_t b) { return int(a < b ? a : b); }
 
-// The size of the next piece when `left` things go in as few, and as equal, pieces of `most` as can be.
+// The size of the next piece when `left` things go in as few, and as equal, pieces of `most` as can
+// be.
 constexpr int even_piece(int left, int most) {
   if (left <= most) return left;
   const int pieces = (left + most - 1) / most;
@@ -129,9 +130,12 @@ class Table {
  private:
   static constexpr int L = kLanes<T>;
   static constexpr int kShuffled = KAN_VECTOR_BYTES == 64 ? 2 * L : L;  // entries per shuffle
-  static constexpr int kMostShuffled = KAN_VECTOR_BYTES == 64 ? 16 * L : KAN_VECTOR_BYTES == 32 ? 5 * L : 0;
+  static constexpr int kMostShuffled = KAN_VECTOR_BYTES == 64   ? 16 * L
+                                       : KAN_VECTOR_BYTES == 32 ? 5 * L
+                                                                : 0;
 
-  static KAN_INLINE Vec<T> shuffle([[maybe_unused]] const Vec<T>* parts, [[maybe_unused]] Index<T> index) {
+  static KAN_INLINE Vec<T> shuffle([[maybe_unused]] const Vec<T>* parts,
+                                   [[maybe_unused]] Index<T> index) {
 #if KAN_VECTOR_BYTES == 64
     if constexpr (sizeof(T) == 4) return _mm512_permutex2var_ps(parts[0], (__m512i)index, parts[1]);
     else return _mm512_permutex2var_pd(parts[0], (__m512i)index, parts[1]);

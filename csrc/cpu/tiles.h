@@ -6,16 +6,12 @@
 namespace kan {
 namespace {
 
-inline int64_t tune(int n, int64_t fallback) {
-  static int64_t values[16] = {};
-  if (!values[n]) { char name[8] = {'K', 'T', char('A' + n), 0}; const char* v = getenv(name); values[n] = v ? atoi(v) + 1 : -1; }
-  return values[n] < 0 ? fallback : values[n] - 1;
-}
-
 struct Range {
   int64_t begin, end;
   int count() const { return int(end - begin); }
-  Range part(int64_t first, int64_t most) const { return {first, first + at_most(most, end - first)}; }
+  Range part(int64_t first, int64_t most) const {
+    return {first, first + at_most(most, end - first)};
+  }
 };
 
 template <class T>
@@ -25,7 +21,8 @@ void fill_zero(T* to, int64_t count) {
 
 // to[column][row] = from[row][column]
 template <class T>
-void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int rows, int columns) {
+void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int rows,
+               int columns) {
   constexpr int L = kLanes<T>;
   if ((columns == 1 && from_stride == 1) || (rows == 1 && to_stride == 1)) {
     std::memcpy(to, from, sizeof(T) * rows * columns);

@@ -101,8 +101,8 @@ void run_wavelets(const Plan& plan, const Vec<T> (&weights)[3], int count, const
                   Vec<T> (&gradient)[3]) {
   const bool plain_value = plan.spread.size() == 1 && plan.channels[0].number == 0 &&
                            plan.channels[0].plane == plan.plane_of_order[0];
-  const bool plain_slope = plan.dots.empty() || (plan.dots.size() == 1 &&
-                           plan.dots[0].order == 1 && plan.dots[0].channel == 0);
+  const bool plain_slope = plan.dots.empty() || (plan.dots.size() == 1 && plan.dots[0].order == 1 &&
+                                                 plan.dots[0].channel == 0);
   const auto loop = !plain_value || !plain_slope ? wavelet_loop<kMaxOrder + 1, T, Points>
                     : plan.forward               ? wavelet_loop<0, T, Points>
                                                  : wavelet_loop<1, T, Points>;

@@ -20,10 +20,13 @@ class WideTiles {
 
   // As many rows as the first-level cache holds; more on a fine grid, to keep the runs long.
   static int best_rows(const Job<T>& job) {
-    const int64_t row_bytes = job.channels() * at_most(round_up(job.outputs, L), kBlock) * sizeof(T);
-    const int64_t for_runs = FeatureLayout<T>(job, 0).spans * (job.plan.forward ? tune(0, 10) : tune(1, 24));
+    const int64_t row_bytes =
+        job.channels() * at_most(round_up(job.outputs, L), kBlock) * sizeof(T);
     const int64_t for_cache = at_most(kPanelBytes / row_bytes, 256);
-    return at_most(round_up(std::max(for_cache, std::min(for_runs, (tune(2, 512) << 10) / row_bytes)) + 1, L) - L, 2048) ?: L;
+    // The backward pass only reads its tile, so it loses less when that spills to the second level.
+    const int64_t for_runs = FeatureLayout<T>(job, 0).spans * (job.plan.forward ? 10 : 24);
+    const int64_t rows = std::max(for_cache, std::min(for_runs, kMostTileBytes / row_bytes));
+    return std::clamp<int>(rows / L * L, L, 2048);
   }
 
   WideTiles(const Job<T>& job, int most_rows, int most_inputs)
@@ -78,13 +81,14 @@ class WideTiles {
       contract_panel(rows, inputs, panel, start == 0, sums);
     }
     for (int input = 0; input < inputs.count(); ++input)
-      combine_dots(job_.plan, points_, input, dots_, input, results_, int(ceil_div(rows.count(), L)));
+      combine_dots(job_.plan, points_, input, dots_, input, results_,
+                   int(ceil_div(rows.count(), L)));
     results_.write(job_.results, job_.inputs, rows, inputs);
   }
 
  private:
   using V = Vec<T>;
-  static constexpr int64_t kPanelBytes = 32 << 10;
+  static constexpr int64_t kPanelBytes = 32 << 10, kMostTileBytes = 512 << 10;
 
   template <bool In, class Pointer>
   void copy_panel(const std::vector<Pointer>& arrays, Range rows, Range panel) {
@@ -136,19 +140,26 @@ class WideTiles {
         task.tile += block_vectors_;
       }
       for (int d = 0, dots = int(job_.plan.dots.size()); d < dots; ++d)
-        add_lane_sums(partial_dots_ + d, dots, rows.count(), reinterpret_cast<T*>(dots_.column(d, input)));
+        add_lane_sums(partial_dots_ + d, dots, rows.count(),
+                      reinterpret_cast<T*>(dots_.column(d, input)));
     }
   }
 
   void prepare(int rows, int64_t input, int column, V* features, Runs& runs) {
-    const FeatureTask<T> task{job_, layout_, job_.grid + input * job_.grid_columns(),
-                              points_.column(0, column), int(ceil_div(rows, L)), features, spans_};
+    const FeatureTask<T> task{job_,
+                              layout_,
+                              job_.grid + input * job_.grid_columns(),
+                              points_.column(0, column),
+                              int(ceil_div(rows, L)),
+                              features,
+                              spans_};
     compute_features(task);
     mix_channels(task, points_, column);
     link_runs(reinterpret_cast<const Integer<T>*>(spans_), rows, layout_.spans, heads_, runs);
   }
 
   // A block's weights lie in short pieces far apart, which the processor does not foresee.
+  // Inlined, because GCC drops a call to a function that only prefetches.
   KAN_INLINE void prefetch(const Weights<const T>& next, int width) const {
     if (job_.outputs <= panel_ || job_.size > 32) return;
     for (int n = 0; n < width; n += 64 / sizeof(T)) {
@@ -161,7 +172,7 @@ class WideTiles {
 
   // The first few inputs of a block each fetch one line per row of the next panel's `output`.
   void aim_prefetch(RunTask<T>& task, Range rows, int input, int64_t output) const {
-    constexpr int kLine = 64 / sizeof(T), kLines = kBlock / kLine ?: 1;
+    constexpr int kLine = 64 / sizeof(T), kLines = ceil_div(kBlock, kLine);
     const int channel = input / kLines;
     output += input % kLines * kLine;
     const bool wanted = channel < channels_ && output < job_.outputs;
@@ -191,10 +202,10 @@ class WideTiles {
       const bool one_channel = plan.channels.size() == 1;
       if (plan.forward) kernels.forward[one_channel](task);
       if (plan.wants_weights()) kernels.weights[one_channel](task);
-      if (plan.dots.size() == 1 && plan.dots[0].order > 0 && layout_.shift && slots == layout_.slots)
+      if (plan.dots.size() == 1 && plan.dots[0].order > 0 && layout_.shift &&
+          slots == layout_.slots)
         kernels.differenced_dot(task);
-      else if (!plan.dots.empty())
-        kernels.dots[plan.dots.size() == 1](task);
+      else if (!plan.dots.empty()) kernels.dots[plan.dots.size() == 1](task);
       task.fresh_dots = false;
     }
   }
@@ -222,8 +233,10 @@ class WideTiles {
     for (int n = 0; n < vectors; ++n) {
       const int lanes = at_most(width - n * L, L);
       V weights[3], gradient[3];
-      for (int m = 0; m < 3; ++m) weights[m] = load(from.coefficients + m * job_.outputs + n * L, lanes);
-      const WaveletPoints points{points_, input, xs, task.tile + n, partial_dots_, channels_, vectors, dots};
+      for (int m = 0; m < 3; ++m)
+        weights[m] = load(from.coefficients + m * job_.outputs + n * L, lanes);
+      const WaveletPoints points{points_,       input,     xs,      task.tile + n,
+                                 partial_dots_, channels_, vectors, dots};
       run_wavelets<T>(job_.plan, weights, rows, points, gradient);
       for (int m = 0; m < 3 && to.coefficients; ++m) {
         T* sum = to.coefficients + m * job_.outputs + n * L;

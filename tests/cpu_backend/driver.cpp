@@ -37,12 +37,12 @@ std::vector<Term> read_terms() {
 
 void run_plan(const Target& target, const std::vector<uintptr_t>& addresses) {
   const auto word = read<std::string>;
-  const Plan plan{{parse_kind(word()), read(), read_list(read<double>), parse_warp(word()),
-                   read<double>()},
-                  parse_activation(word()),
-                  read_terms(),
-                  read_list(read_terms),
-                  read_terms()};
+  const Plan plan{
+      {parse_kind(word()), read(), read_list(read<double>), parse_warp(word()), read<double>()},
+      parse_activation(word()),
+      read_terms(),
+      read_list(read_terms),
+      read_terms()};
   const Call call{addresses, read(), read(), read(), read(), read(), read(), read(), read()};
   if (read()) target.run(make_job<double>(plan, call));
   else target.run(make_job<float>(plan, call));
@@ -58,13 +58,12 @@ int main() {
     std::vector<uintptr_t> addresses;
     for (auto& array : arrays) addresses.push_back(reinterpret_cast<uintptr_t>(array.data()));
     const auto at = [&](int n) { return reinterpret_cast<double*>(addresses[n]); };
-    if (function == "run")
-      run_plan(*targets[target], addresses);
+    if (function == "run") run_plan(*targets[target], addresses);
     else if (function == "spline_moments")
       spline_moments({read(), read(), read(), read(), read(), read(), at(0), at(1), at(2), at(3),
-                      at(4), at(5), at(6)}, 2);
-    else
-      solve_banded({read(), read(), read(), read(), read<double>(), at(0), at(1), at(2)}, 2);
+                      at(4), at(5), at(6)},
+                     2);
+    else solve_banded({read(), read(), read(), read(), read<double>(), at(0), at(1), at(2)}, 2);
     for (auto& array : arrays) std::cout.write(array.data(), array.size());
     std::cout.flush();
   }
