@@ -1,0 +1,1 @@
+"""Classical solutions of the built-in problems, and the error measured against them."""

@@ -1,0 +1,129 @@
+"""Each built-in statement describes its reference, and errors are scored as promised."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from kan_fast.pinn import Box, Condition
+from kan_fast.pinn.problems import NAMES, load, relative_error
+
+# The cavity's reference has no pressure, so its equations get a test of their own.
+CAVITIES = ["cavity", "cavity-2000"]
+
+
+class Differenced:
+    """A `p` that takes its fields from a reference, and their derivatives by differences."""
+
+    def __init__(self, case, points, step=2e-5):
+        self.case, self.points, self.step = case, points, step
+
+    def __getattr__(self, name):
+        if name in self.points:
+            return torch.tensor(self.points[name])
+        field, columns = self.case.problem.names.channel(name)
+        return torch.tensor(self.derivative(self.case.problem.fields[field], columns, self.points))
+
+    def derivative(self, field, columns, points):
+        if not columns:
+            return self.case.reference(**points).get(field, 0 * next(iter(points.values())))
+        name, (low, high) = list(self.case.problem.domain.ranges.items())[columns[0]]
+        step = self.step * (high - low)
+        here, near, far = (
+            self.derivative(field, columns[1:], {**points, name: points[name] + n * step})
+            for n in range(3)
+        )
+        return (4 * near - 3 * here - far) / (2 * step)  # one-sided, to serve at the first instant
+
+
+def inside(ranges):
+    random = np.random.default_rng(0)
+    return {
+        name: low + (high - low) * random.uniform(0.05, 0.9, 40)
+        for name, (low, high) in ranges.items()
+    }
+
+
+def typical(residuals):
+    """The worst residual's median size: differences are poor at the few points in a front."""
+    listed = residuals if isinstance(residuals, list) else [residuals]
+    return max(float(residual.abs().median()) for residual in listed)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in CAVITIES])
+def test_the_reference_obeys_the_equations(name):
+    case = load(name)
+    p = Differenced(case, inside(case.problem.domain.ranges))
+    # Schrödinger's initial value has a kink where it wraps, which sends out short, fast waves.
+    bound = {"schrodinger": 1e-2, "helmholtz-66": 1e-3}.get(name, 3e-5)
+    assert typical(case.problem.equations(p)) < bound
+
+
+@pytest.mark.parametrize("name", NAMES[:-1])
+def test_the_reference_meets_the_conditions(name):
+    case = load(name)
+    conditions = [c for c in case.problem.conditions if isinstance(c, Condition)]
+    assert conditions
+    for condition in conditions:
+        for part in condition.region.parts:
+            assert typical(condition.function(Differenced(case, inside(part)))) < 1e-6
+
+
+def test_the_cavity_has_no_divergence_and_its_forces_have_no_curl():
+    case, step = load("cavity"), 1e-4
+    points = inside(case.problem.domain.ranges)
+
+    def equations(dx=0, dy=0):
+        moved = {"x": points["x"] + dx, "y": points["y"] + dy}
+        return case.problem.equations(Differenced(case, moved, step))
+
+    curl = equations(dy=step)[0] - equations(dy=-step)[0]
+    curl -= equations(dx=step)[1] - equations(dx=-step)[1]
+    assert typical(curl / (2 * step)) < 0.02
+    assert typical(equations()[2]) < 1e-5
+
+
+def test_the_faster_cavity_has_a_fifth_of_the_viscosity():
+    names = ["u", "v", "u_x", "u_y", "v_x", "v_y", "p_x", "p_y", "u_yy", "v_xx", "v_yy"]
+    p = SimpleNamespace(**dict.fromkeys(names, 0), u_xx=1)
+    assert [load(name).problem.equations(p)[0] for name in CAVITIES] == [-1 / 400, -1 / 2000]
+
+
+def test_an_unknown_name_lists_the_known_ones():
+    with pytest.raises(ValueError, match=r"'burger'.*burgers, allen-cahn"):
+        load("burger")
+
+
+class Lines:
+    """Stands for a solution: u = x and v = 1."""
+
+    domain = Box(x=(0, 2))
+
+    def __call__(self, x):
+        return SimpleNamespace(u=torch.tensor(x), v=torch.ones(len(x)))
+
+
+@pytest.mark.parametrize(
+    ("reference", "error"),
+    [
+        (lambda x: {"u": 2 * x}, 0.5),
+        (lambda x: {"u": x, "v": 2}, (1 / (4 / 3 + 4)) ** 0.5),
+        (lambda x: {"v": 0}, 1),
+    ],
+)
+def test_the_error_is_over_the_scored_fields_together(reference, error):
+    assert relative_error(Lines(), reference) == pytest.approx(error, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("reference", "message"),
+    [
+        (lambda x: x, "dict of arrays"),
+        (lambda x: {"u": x[:, None]}, "one value for each point"),
+        (lambda x: {"u": x * np.nan}, "real and finite"),
+    ],
+)
+def test_a_faulty_reference_is_refused(reference, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        relative_error(Lines(), reference)
