@@ -8,6 +8,7 @@ import torch
 
 from kan_fast.pinn import Box, Condition
 from kan_fast.pinn.problems import NAMES, load, relative_error
+from tests.pinn.test_references import breather
 
 # The cavity's reference has no pressure, so its equations get a test of their own.
 CAVITIES = ["cavity", "cavity-2000"]
@@ -54,10 +55,13 @@ def typical(residuals):
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in CAVITIES])
 def test_the_reference_obeys_the_equations(name):
     case = load(name)
+    if name == "schrodinger":  # the kink where it wraps sends out waves too short for differences
+        case = SimpleNamespace(
+            problem=case.problem,
+            reference=lambda x, t: {"u": breather(x, t).real, "v": breather(x, t).imag},
+        )
     p = Differenced(case, inside(case.problem.domain.ranges))
-    # Schrödinger's initial value has a kink where it wraps, which sends out short, fast waves.
-    bound = {"schrodinger": 1e-2, "helmholtz-66": 1e-3}.get(name, 3e-5)
-    assert typical(case.problem.equations(p)) < bound
+    assert typical(case.problem.equations(p)) < (1e-3 if name == "helmholtz-66" else 3e-5)
 
 
 @pytest.mark.parametrize("name", NAMES[:-1])

@@ -46,14 +46,14 @@ def four_bus(powers: Sequence[float]) -> Problem:
     return Problem(domain, fields=FIELDS, equations=balance, conditions=[at_rest])
 
 
-def integrate(powers: Sequence[float]) -> Reference:
+def integrate(powers: Sequence[float], values: int = 401) -> Reference:
     def rates(state: np.ndarray, a: np.ndarray) -> list[np.ndarray]:
         left, speeds = surplus(state[:4], a, powers, np.sin), state[4:]
         loads = [left[i] / DAMPING[i] for i in (2, 3)]
         accelerations = [(left[i] - DAMPING[i] * speeds[i]) / INERTIA[i] for i in (0, 1)]
         return [*speeds, *loads, *accelerations]
 
-    integrated = SweptODE(domain.ranges, rates, initial=[0] * 6)
+    integrated = SweptODE(domain.ranges, rates, initial=[0] * 6, values=values)
     return lambda t, a: dict(zip(FIELDS, integrated(t, a)[:4], strict=True))
 
 

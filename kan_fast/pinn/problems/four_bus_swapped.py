@@ -4,4 +4,5 @@ from kan_fast.pinn.problems.four_bus import four_bus, integrate
 
 POWERS = (0.1, 0.2, -0.1, -0.2)
 
-problem, reference = four_bus(POWERS), integrate(POWERS)
+problem = four_bus(POWERS)
+reference = integrate(POWERS, values=2001)  # the moment of a slip is very sensitive to `a`

@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from kan_fast.pinn.references.interpolation import Interpolant, quintic
 
-_TIMES, _VALUES = 801, 301
+_TIMES = 801
 
 
 @dataclass
@@ -22,6 +22,7 @@ class SweptODE:
     ranges: Mapping[str, tuple[float, float]]
     rates: Callable[[ndarray, ndarray], Sequence[ndarray]]
     initial: Sequence[float]
+    values: int = 401  # of the parameter; the states are interpolated between them
 
     def __call__(self, t: ndarray, parameter: ndarray) -> ndarray:
         return self._states(t, parameter)
@@ -31,11 +32,11 @@ class SweptODE:
         from scipy.integrate import solve_ivp
 
         span, sweep = self.ranges.values()
-        times, values = np.linspace(*span, _TIMES), np.linspace(*sweep, _VALUES)
+        times, values = np.linspace(*span, _TIMES), np.linspace(*sweep, self.values)
         path = solve_ivp(
-            lambda _, state: np.concatenate(self.rates(state.reshape(-1, _VALUES), values)),
+            lambda _, state: np.concatenate(self.rates(state.reshape(-1, self.values), values)),
             span,
-            np.repeat(self.initial, _VALUES),
+            np.repeat(self.initial, self.values),
             method="DOP853",
             t_eval=times,
             rtol=1e-12,
