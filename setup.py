@@ -49,6 +49,15 @@ def extension(name: str) -> Extension:
     )
 
 
+def find_compiler() -> str | None:
+    if sys.platform == "win32":  # Python's build tools drive MSVC, which has no vector extensions
+        return None
+    # Python names the compiler that built it, which need not be the one on this machine.
+    usual = [sysconfig.get_config_var("CXX") or "c++", "c++", "g++", "clang++"]
+    commands = [chosen] if (chosen := os.environ.get("CXX")) else usual
+    return next((command for command in commands if shutil.which(command.split()[0])), None)
+
+
 def find_nvcc() -> str | None:
     if sys.platform != "linux" or os.environ.get("KAN_FAST_SKIP_CUDA", "0") not in ("", "0"):
         return None
@@ -84,9 +93,9 @@ def architecture_flag(numbers: list[int]) -> str:
 
 class BuildKernels(build_ext):
     def run(self) -> None:
-        compiler = (os.environ.get("CXX") or sysconfig.get_config_var("CXX") or "c++").split()[0]
-        # Python's build tools drive only MSVC on Windows, and that has no vector extensions.
-        if sys.platform == "win32" or not shutil.which(compiler):
+        if compiler := find_compiler():
+            os.environ["CXX"] = compiler
+        else:
             self.warn("found no GCC or Clang: installing the reference back end alone")
             self.extensions = []
         super().run()
@@ -104,7 +113,7 @@ class BuildKernels(build_ext):
         except (CompileError, LinkError) as error:
             raise CompileError(
                 f"{error}\nThe CPU kernels need GCC or Clang with C++17, and Python's headers "
-                "(python3-dev on Debian). CC and CXX choose the compiler."
+                "(python3-dev on Debian). CXX chooses the compiler."
             ) from error
 
     def has_openmp(self) -> bool:

@@ -1,8 +1,27 @@
+import os
+
 import pytest
 import torch
 
 import kan_fast
-from kan_fast.backends import cpu
+from kan_fast.backends import cpu, triton
+from tests.native import missing
+from tests.triton_backend import support
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # the workers of pytest-xdist already fill the cores
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """For `--dist loadgroup`: tests that share a compiled program or a process share a worker."""
+    if hasattr(config, "workerinput"):
+        for item in items:
+            group = "emulated" if hasattr(item.module, "emulated") else item.module.__name__
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(autouse=True)
@@ -46,3 +65,12 @@ def kernel_calls(monkeypatch):
 
     monkeypatch.setattr(cpu, "run", recording_run)
     return plans
+
+
+@pytest.fixture(scope="module")
+def interpreted():
+    """`interpreted(function, *arguments)` runs it in a process where Triton interprets."""
+    with support.worker(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="") as call:
+        if reason := call(triton.unavailable):
+            missing(reason)
+        yield call

@@ -10,7 +10,7 @@ from kan_fast.backends import cuda
 from tests.conformance import cases, refit_cases
 from tests.cuda_backend.cases import EXTRA
 from tests.cuda_backend.emulator import H100, TINY, emulated
-from tests.cuda_backend.toolchain import missing
+from tests.native import missing
 
 # Each sanitizer sees both precisions and both devices' tilings.
 TARGETS = [

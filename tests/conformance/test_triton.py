@@ -70,12 +70,6 @@ def in_real_tiles(check, case, dtype, choice=0, tf32=False, workspace=None):
         check(triton, case, dtype)
 
 
-@pytest.fixture(scope="module")
-def interpreted():
-    with support.interpreter() as call:
-        yield call
-
-
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_matches_the_reference(interpreted, case):
     interpreted(in_large_tiles, cases.check_run, Brief(**vars(case)), torch.float32)

@@ -1,13 +1,10 @@
 """A back end that sends each call to a build of `driver.cpp`."""
 
-import subprocess
-import tempfile
-
 import torch
 
 from kan_fast.backends.protocol import PIVOT_FLOOR
 from kan_fast.backends.results import allocate
-from tests.native import ROOT, compile_all, encode, memory_of
+from tests.native import ROOT, Program, compile_all, encode, memory_of
 
 BINDINGS = {"module.cpp", "refit_bindings.cpp"}
 
@@ -17,41 +14,29 @@ def build(folder, compiler):
     sources.append(ROOT / "tests" / "cpu_backend" / "driver.cpp")
     objects = {source: folder / f"{source.stem}.o" for source in sources}
     command = [*compiler.split(), "-std=c++17", "-pthread", "-w"]
-    steps = compile_all([*command, "-c", source, "-o", made] for source, made in objects.items())
-    steps += compile_all([[*command, *objects.values(), "-o", folder / "driver"]])
-    for step in steps:
-        assert step.returncode == 0, step.stderr
+    compile_all([*command, "-c", source, "-o", made] for source, made in objects.items())
+    compile_all([[*command, *objects.values(), "-o", folder / "driver"]])
     return folder / "driver"
 
 
-class Standalone:
+class Standalone(Program):
     def __init__(self, command):
-        self.report = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.report
-        )
-        self.instruction_sets = self.process.stdout.readline().decode().split()
-        self.target = 0
-        assert self.instruction_sets, self.complaint()
+        super().__init__(command)
+        self.instruction_sets, self.target = self.read_line().split(), 0
 
-    def close(self):
-        self.process.communicate()
-        assert self.process.returncode == 0, self.complaint()
-        self.report.close()
-
-    def complaint(self):
-        self.process.wait()
-        self.report.seek(0)
-        return self.report.read()
+    def each_instruction_set(self):
+        """Switches to each in turn."""
+        for target, name in enumerate(self.instruction_sets):
+            self.target = target
+            yield name
 
     def call(self, function, tensors, numbers):
         arrays = [memory_of(t) if t is not None and t.numel() else bytearray() for t in tensors]
         message = f"{self.target} {function} {len(arrays)} ".encode()
         message += b"".join(b"%d\n%b" % (len(array), bytes(array)) for array in arrays)
-        self.process.stdin.write(message + f"{' '.join(map(encode, numbers))}\n".encode())
-        self.process.stdin.flush()
+        self.send(message + f"{' '.join(map(encode, numbers))}\n".encode())
         for array in arrays:
-            assert self.process.stdout.readinto(array) == len(array), self.complaint()
+            self.read_into(array)
 
     def launch(self, plan, edges, points, cotangents, results, row_stride):
         operands = [t if t is None else t.contiguous() for t in (*edges, *points, *cotangents)]

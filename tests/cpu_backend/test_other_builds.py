@@ -1,6 +1,5 @@
 """The conformance cases under the sanitizers, and on NEON through an emulator."""
 
-import platform
 import shutil
 import sys
 
@@ -11,29 +10,30 @@ from tests.conformance import cases, refit_cases
 from tests.cpu_backend.standalone import Standalone, build
 from tests.native import missing
 
+SANITIZERS = "address,undefined,float-cast-overflow"
+# The compiler, and what runs its programs.
 BUILDS = {
-    "sanitized": "g++ -O0 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all",
-    "neon": "aarch64-linux-gnu-g++ -O1 -ffp-contract=fast -static",
+    "sanitized": (f"g++ -O0 -fsanitize={SANITIZERS} -fno-sanitize-recover=all", []),
+    "neon": ("aarch64-linux-gnu-g++ -O1 -ffp-contract=fast -static", ["qemu-aarch64"]),
 }
 
 
 @pytest.fixture(scope="module", params=BUILDS)
 def program(request, tmp_path_factory):
-    compiler = BUILDS[request.param]
-    # Older sanitizers cannot start where the kernel randomises addresses widely.
-    runner = ["qemu-aarch64"] if request.param == "neon" else ["setarch", platform.machine(), "-R"]
-    for tool in (compiler.split()[0], runner[0]):
+    compiler, runner = BUILDS[request.param]
+    for tool in (compiler.split()[0], *runner):
         if sys.platform != "linux" or not shutil.which(tool):
             missing(f"needs {tool} on Linux")
     program = Standalone([*runner, build(tmp_path_factory.mktemp(request.param), compiler)])
     assert request.param != "neon" or program.instruction_sets == ["neon"]
     yield program
-    program.close()
+    report = program.close()
+    assert program.process.returncode == 0, report
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
 def test_edge_kernels(program, dtype):
-    for program.target in range(len(program.instruction_sets)):
+    for _ in program.each_instruction_set():
         for case in cases.CASES:
             cases.check_run(program, case, dtype)
             cases.check_point_gradients(program, case, dtype)
@@ -47,7 +47,7 @@ def test_disordered_knots_spoil_only_their_input(program, grid_size, outputs):
     case = cases.Case("disordered", 50, 4, outputs, cases.BSpline(grid_size))
     edges, points, cotangents = case.operands(torch.float32)
     plan = case.plans()["both"]
-    for program.target in range(len(program.instruction_sets)):
+    for _ in program.each_instruction_set():
         expected = program.run(plan, edges, points, cotangents)[0]
         grid = edges.grid.clone()
         grid[0], grid[1], grid[2, ::2] = grid[0].flip(0), 0, torch.nan

@@ -6,10 +6,6 @@ sends each call, with the tensors whose addresses were taken, to the program in 
 
 import atexit
 import ctypes
-import os
-import platform
-import subprocess
-import tempfile
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from types import SimpleNamespace
@@ -20,9 +16,9 @@ import torch
 
 from kan_fast.backends.cuda import edges, extension
 from tests.cuda_backend.toolchain import emulation_driver
+from tests.native import Program, address_of, encode, memory_of
 
 DEVICE, STREAM = 3, 77
-address_of = torch.Tensor.data_ptr
 
 
 class Gpu(NamedTuple):
@@ -45,23 +41,6 @@ class Launch(NamedTuple):
     blocks: int
 
 
-class DriverStoppedError(Exception):
-    """A sanitizer or the emulation found a fault. The message is its report."""
-
-
-def encode(value):
-    if callable(value):
-        return ""
-    if isinstance(value, tuple | list):
-        return " ".join([str(len(value)), *map(encode, value)])
-    return str(int(value) if isinstance(value, bool) else value)
-
-
-def memory_of(tensor):
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return (ctypes.c_char * ((last + 1) * tensor.element_size())).from_address(address_of(tensor))
-
-
 def poisoned(allocate):
     """Workspaces are bytes, and these read as NaN in either precision."""
 
@@ -73,27 +52,14 @@ def poisoned(allocate):
     return allocate_and_fill
 
 
-class Emulator:
+class Emulator(Program):
     def __init__(self, sanitizer):
-        self.gpu, self.launches, self.buffers = H100, [], {}
-        self.report = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        command = [emulation_driver(sanitizer)]
-        # Older sanitizers cannot start where the kernel randomises addresses widely.
-        fixed_layout = ["setarch", platform.machine(), "-R"]
-        if subprocess.run(command, input=b"", capture_output=True).returncode:
-            command = fixed_layout + command
-        options = {
-            "TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=0",
-            "ASAN_OPTIONS": "detect_leaks=0",
-        }
-        self.process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self.report,
-            env=os.environ | options,
+        super().__init__(
+            [emulation_driver(sanitizer)],
+            TSAN_OPTIONS="halt_on_error=1 atexit_sleep_ms=0",
+            ASAN_OPTIONS="detect_leaks=0",
         )
-        atexit.register(self.close)
+        self.gpu, self.launches, self.buffers = H100, [], {}
         constants = dict(pair.split("=") for pair in self.read_line().split())
         functions = "run point_gradients spline_moments solve_banded driver_problem device_problem"
         self.module = SimpleNamespace(
@@ -101,10 +67,6 @@ class Emulator:
             **{name: int(value) for name, value in constants.items()},
             **{name: partial(self.call, name) for name in functions.split()},
         )
-
-    def close(self):
-        self.process.communicate()
-        self.report.close()
 
     @contextmanager
     def serving(self, gpu):
@@ -140,7 +102,7 @@ class Emulator:
                 self.send(b"0 0\n")
         self.launches += [Launch(*map(int, text.split(","))) for text in self.read_line().split()]
         for tensor in list(self.buffers.values()):
-            self.process.stdout.readinto(memory_of(tensor))
+            self.read_into(memory_of(tensor))
         self.buffers.clear()
         if reply[0] == "raised":
             raise RuntimeError(reply[1])
@@ -150,19 +112,15 @@ class Emulator:
         memory = memory_of(tensor)
         self.send(f"{ctypes.addressof(memory)} {len(memory)}\n".encode() + memory.raw)
 
-    def send(self, message):
-        self.process.stdin.write(message)
-        self.process.stdin.flush()
-
-    def read_line(self):
-        if line := self.process.stdout.readline():
-            return line.decode().rstrip("\n")
-        self.process.wait()
-        self.report.seek(0)
-        raise DriverStoppedError(self.report.read())
-
 
 _running = {}
+
+
+@atexit.register
+def _close_drivers():
+    for driver in _running.values():
+        if driver.process.poll() is None:
+            driver.close()
 
 
 def emulated(sanitizer, gpu):

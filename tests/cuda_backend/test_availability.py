@@ -12,7 +12,7 @@ from kan_fast.bases import Chebyshev, Wavelet
 from tests.conformance.cases import Case, check_run, weighted
 from tests.cuda_backend.cases import EXTRA
 from tests.cuda_backend.emulator import H100, emulated
-from tests.cuda_backend.toolchain import missing
+from tests.native import missing
 
 
 def test_an_install_without_the_kernels_names_nvcc(monkeypatch):

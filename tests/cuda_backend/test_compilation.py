@@ -1,14 +1,13 @@
 """What nvcc makes of the kernels, with the flags that an install uses."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
 
-from tests.cuda_backend.toolchain import ROOT, SOURCES, compile_all, missing
+from tests.cuda_backend.toolchain import SOURCES
+from tests.native import compile_all, missing, setup_script
 
-BUILD = runpy.run_path(str(ROOT / "setup.py"))
 ARCHITECTURES = [75, 90]  # the oldest supported, and the one tuned for
 KERNEL_FILES = sorted(SOURCES.glob("*.cu"))
 
@@ -16,17 +15,16 @@ KERNEL_FILES = sorted(SOURCES.glob("*.cu"))
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     """For each file, the assembler's report and the PTX."""
-    if not (nvcc := BUILD["find_nvcc"]()):
+    setup = setup_script()
+    if not (nvcc := setup.find_nvcc()):
         missing("needs nvcc")
     folder = tmp_path_factory.mktemp("nvcc")
-    command = [nvcc, BUILD["architecture_flag"](ARCHITECTURES), *BUILD["CUDA_FLAGS"], "-fatbin"]
+    command = [nvcc, setup.architecture_flag(ARCHITECTURES), *setup.CUDA_FLAGS, "-fatbin"]
     command += ["-Xptxas=-v", "--Werror=all-warnings", "--keep", f"--keep-dir={folder}"]
-    steps = compile_all([*command, path, "-o", folder / path.stem] for path in KERNEL_FILES)
-    for step in steps:
-        assert step.returncode == 0, step.stderr
+    reports = compile_all([*command, path, "-o", folder / path.stem] for path in KERNEL_FILES)
     return {
-        path.name: (step.stderr, Path(folder, f"{path.stem}.ptx").read_text())
-        for path, step in zip(KERNEL_FILES, steps, strict=True)
+        path.name: (report, Path(folder, f"{path.stem}.ptx").read_text())
+        for path, report in zip(KERNEL_FILES, reports, strict=True)
     }
 
 

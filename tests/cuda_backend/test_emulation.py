@@ -6,8 +6,9 @@ import torch
 from kan_fast.backends import cuda
 from kan_fast.backends.cuda import edges
 from tests.conformance import cases
-from tests.cuda_backend.emulator import TINY, DriverStoppedError, emulated
+from tests.cuda_backend.emulator import TINY, emulated
 from tests.cuda_backend.toolchain import SOURCES
+from tests.native import ProgramStoppedError
 
 BARRIERS = [
     pytest.param(path.name, number, id=f"{path.name}:{number}")
@@ -27,7 +28,7 @@ def test_leaving_out_any_barrier_is_a_reported_race(file, line):
 
     with (
         emulated("thread", TINY._replace(skipped_barrier=f"{file}:{line}")),
-        pytest.raises(DriverStoppedError, match="ThreadSanitizer: data race"),
+        pytest.raises(ProgramStoppedError, match="ThreadSanitizer: data race"),
     ):
         run_every_kernel()
 
@@ -36,5 +37,8 @@ def test_a_write_past_a_result_is_reported(monkeypatch):
     case = cases.Case("short")
     operands = case.operands(torch.float32)
     monkeypatch.setattr(edges, "allocate", lambda *_: [torch.empty(case.rows * case.outputs - 1)])
-    with emulated("address", TINY), pytest.raises(DriverStoppedError, match="heap-buffer-overflow"):
+    with (
+        emulated("address", TINY),
+        pytest.raises(ProgramStoppedError, match="heap-buffer-overflow"),
+    ):
         cuda.run(case.plans()["outputs"], *operands[:2], [])

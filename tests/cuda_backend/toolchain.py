@@ -1,17 +1,13 @@
-"""Compiles the CUDA sources for the tests."""
+"""Compiles the CUDA sources for the host."""
 
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
-import pytest
+from tests.native import ROOT, compile_all, missing
 
-ROOT = Path(__file__).parents[2]
 SOURCES = ROOT / "csrc" / "cuda"
 EMULATION = Path(__file__).parent / "emulation"
 
@@ -22,24 +18,11 @@ HOST_FLAGS = (
 )
 
 
-def missing(reason):
-    """A developer may lack a tool; CI may not."""
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-
-
-def compile_all(commands):
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(partial(subprocess.run, capture_output=True, text=True), commands))
-
-
 def emulation_driver(sanitizer):
     """The path of a program that holds all of csrc/cuda, compiled for the host."""
     if sys.platform != "linux" or not shutil.which("g++"):
         missing("emulating CUDA needs g++ on Linux")
-    folder, steps = _build_drivers()
-    for step in steps:
-        assert step.returncode == 0, step.stderr
-    return f"{folder.name}/{sanitizer}"
+    return f"{_build_drivers().name}/{sanitizer}"
 
 
 @cache
@@ -50,9 +33,9 @@ def _build_drivers():
     paths = [*sorted(SOURCES.glob("*.cu")), *SOURCES.glob("*.cpp"), EMULATION / "driver.cpp"]
     unit.write_text("".join(f'#include "{path}"\n' for path in paths))
     compiler = ["g++", *HOST_FLAGS.split(), f"-I{EMULATION}", f"-I{SOURCES}"]
-    steps = compile_all([[*compiler, "-c", EMULATION / "threads.cpp", "-o", threads]])
-    steps += compile_all(
+    compile_all([[*compiler, "-c", EMULATION / "threads.cpp", "-o", threads]])
+    compile_all(
         [*compiler, f"-fsanitize={checks}", unit, threads, "-o", f"{folder.name}/{name}"]
         for name, checks in SANITIZERS.items()
     )
-    return folder, steps
+    return folder

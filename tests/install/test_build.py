@@ -4,19 +4,16 @@ The real kernels are built once, before the tests. Here stand-ins take the compi
 """
 
 import os
-import runpy
 import shutil
 import subprocess
 import sys
 import tarfile
 import zipfile
-from pathlib import Path
 
 import pytest
 from setuptools.errors import OptionError
 
-ROOT = Path(__file__).parents[2]
-BUILD = runpy.run_path(str(ROOT / "setup.py"))
+from tests.native import ROOT, missing, setup_script
 
 # Notes its arguments and leaves an empty output, as a compiler and as nvcc.
 IDLE_COMPILER = """#!/bin/sh
@@ -29,32 +26,44 @@ exit 0
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-ins are Linux scripts")
 
 
+def python(*arguments, cwd, **variables):
+    """Runs with these build settings, and none of the developer's."""
+    unset = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "TORCH_CUDA_ARCH_LIST", "KAN_FAST_SKIP_CUDA")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    environment |= {name: str(value) for name, value in variables.items()}
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+
+
 def build(hook, source, destination, **variables):
     """Calls a hook of the build back end, as pip does, with torch made impossible to import."""
     program = (
         "import sys; sys.modules['torch'] = None; from setuptools import build_meta; "
         f"build_meta.{hook}({str(destination)!r})"
     )
-    unset = ("TORCH_CUDA_ARCH_LIST", "KAN_FAST_SKIP_CUDA", "CFLAGS", "CXXFLAGS")
-    environment = {name: value for name, value in os.environ.items() if name not in unset}
-    return subprocess.run(
-        [sys.executable, "-c", program],
-        cwd=source,
-        env=environment | {name: str(value) for name, value in variables.items()},
-        capture_output=True,
-        text=True,
-    )
+    return python("-c", program, cwd=source, **variables)
+
+
+def stand_ins(tools):
+    return {"CXX": tools / "c++", "CUDA_HOME": tools.parent}
+
+
+def compiled_modules(site):
+    return sorted(path.name.split(".")[0] for path in site.glob("kan_fast/*.so"))
 
 
 @pytest.fixture(scope="module")
-def sdist(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sdist")
-    leftovers = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
-    shutil.copytree(ROOT, folder / "clone", ignore=leftovers)
+def clone(tmp_path_factory):
+    leftovers = shutil.ignore_patterns(".*_cache", ".git", ".venv", "build", "*.egg-info", "*.pyc")
+    return shutil.copytree(ROOT, tmp_path_factory.mktemp("copy") / "clone", ignore=leftovers)
+
+
+@pytest.fixture(scope="module")
+def sdist(clone):
     # Made with no compiler, so that it shows what is shipped whatever gets built.
-    done = build("build_sdist", folder / "clone", folder, CXX="absent", KAN_FAST_SKIP_CUDA=1)
+    done = build("build_sdist", clone, clone.parent, CXX="absent", KAN_FAST_SKIP_CUDA=1)
     assert done.returncode == 0, done.stderr
-    return next(folder.glob("*.tar.gz"))
+    return next(clone.parent.glob("*.tar.gz"))
 
 
 @pytest.fixture
@@ -74,14 +83,12 @@ def install(sdist, tmp_path, tools):
     subprocess.run(["tar", "xf", sdist, "-C", tmp_path], check=True)
 
     def build_wheel(**variables):
-        compilers = {"CC": tools / "c++", "CXX": tools / "c++", "CUDA_HOME": tools.parent}
-        done = build(
-            "build_wheel", next(tmp_path.glob("kan_fast-*")), tmp_path, **compilers | variables
-        )
+        source = next(tmp_path.glob("kan_fast-*"))
+        done = build("build_wheel", source, tmp_path, **stand_ins(tools) | variables)
         for wheel in tmp_path.glob("*.whl"):
             with zipfile.ZipFile(wheel) as archive:
                 archive.extractall(tmp_path / "site")
-        return done, sorted(path.name.split(".")[0] for path in tmp_path.glob("site/kan_fast/*.so"))
+        return done, compiled_modules(tmp_path / "site")
 
     return build_wheel
 
@@ -93,6 +100,28 @@ def test_the_sdist_holds_every_source_and_no_binary(sdist):
     wanted = {path.relative_to(ROOT).as_posix() for path in sources}
     assert wanted | {"setup.py", "LICENSE", "kan_fast/py.typed"} <= shipped
     assert not [name for name in shipped if name.endswith((".so", ".o", ".pyc"))]
+
+
+def test_pip_installs_from_a_git_url(clone, tmp_path, tools):
+    if not shutil.which("git"):
+        missing("needs git")
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test", "-c", "commit.gpgsign=false"]
+    for command in ("init", "add .", "commit -m all"):
+        subprocess.run([*git, *command.split()], cwd=clone, check=True, capture_output=True)
+    offline = "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"
+    pip = "-m", "pip", "install", *offline, "--no-compile", "--target=site"
+    done = python(*pip, f"git+{clone.as_uri()}", cwd=tmp_path, **stand_ins(tools))
+    assert compiled_modules(tmp_path / "site") == ["_cpu", "_cuda"], done.stderr
+    assert (tmp_path / "site" / "bin" / "kan-fast").exists()
+
+
+def test_a_compiler_other_than_the_one_that_built_python_is_found(monkeypatch, tools):
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setenv("PATH", str(tools))
+    compiler = (tools / "c++").rename(tools / "clang++")
+    assert setup_script().find_compiler() == "clang++"
+    compiler.unlink()
+    assert setup_script().find_compiler() is None
 
 
 def test_with_no_compiler_the_reference_is_installed_and_says_so_once(install, tmp_path):
@@ -113,7 +142,7 @@ def test_with_no_compiler_the_reference_is_installed_and_says_so_once(install, t
 
 
 @pytest.mark.parametrize(
-    ("tool", "remedy"), [("c++", "CC and CXX choose"), ("nvcc", "KAN_FAST_SKIP_CUDA=1")]
+    ("tool", "remedy"), [("c++", "CXX chooses"), ("nvcc", "KAN_FAST_SKIP_CUDA=1")]
 )
 def test_a_compiler_that_fails_fails_the_install(install, tools, tool, remedy):
     (tools / tool).write_text(IDLE_COMPILER.replace("exit 0", "exit 1"))
@@ -150,11 +179,11 @@ def test_cuda_can_be_skipped(install):
 )
 def test_torch_cuda_arch_list_is_read_as_torch_writes_it(monkeypatch, tools, listed, expected):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
-    assert BUILD["architectures"](tools / "nvcc") == expected
+    assert setup_script().architectures(tools / "nvcc") == expected
 
 
 @pytest.mark.parametrize("listed", ["6.1", "sm90"])
 def test_a_list_with_no_usable_architecture_is_refused(monkeypatch, tools, listed):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
     with pytest.raises(OptionError, match=r"such as '8\.0;9\.0'"):
-        BUILD["architectures"](tools / "nvcc")
+        setup_script().architectures(tools / "nvcc")

@@ -5,18 +5,13 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import get_context
+from unittest import mock
 
 import pytest
 import torch
 
 import kan_fast
-from kan_fast.backends import triton
-
-
-def skip_but_not_in_ci(reason):
-    if os.environ.get("CI", "").lower() == "true":
-        pytest.fail(f"CI must check the Triton kernels, but {reason}")
-    pytest.skip(reason)
+from tests.native import missing
 
 
 def require_gpu(name):
@@ -30,21 +25,16 @@ def require_gpu(name):
 def worker(**environment):
     """Gives `call(function, *arguments)`, which runs it in one process with this environment."""
     if importlib.util.find_spec("triton") is None:
-        skip_but_not_in_ci("Triton is not installed")
-    with ProcessPoolExecutor(1, get_context("spawn"), _start, (environment,)) as pool:
+        missing("Triton is not installed")
+    # NumPy's idle BLAS threads would spin between the interpreter's small products.
+    with mock.patch.dict(os.environ, environment, OPENBLAS_NUM_THREADS="1"):
+        pool = ProcessPoolExecutor(1, get_context("spawn"), _start)
+        pool.submit(int).result()  # starts the process
+    with pool:
         yield lambda function, *arguments: pool.submit(function, *arguments).result()
 
 
-@contextmanager
-def interpreter():
-    with worker(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="") as call:
-        if reason := call(triton.unavailable):
-            skip_but_not_in_ci(reason)
-        yield call
-
-
-def _start(environment):
-    os.environ.update(environment)
+def _start():
     torch.set_num_threads(1)
     # In this mode torch fills new tensors with NaN, so an element left unwritten fails a test.
     torch.use_deterministic_algorithms(True)

@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -12,13 +13,6 @@ import kan_fast
 from kan_fast import KAN, KANLinear
 from kan_fast.backends import selfcheck, triton
 from kan_fast.bases import Chebyshev, Wavelet
-from tests.triton_backend import support
-
-
-@pytest.fixture(scope="module")
-def interpreted():
-    with support.interpreter() as call:
-        yield call
 
 
 def on_both(compute, model, x):
@@ -86,16 +80,32 @@ def test_a_miscompiled_kernel_is_caught(interpreted):
     assert "disagree with the reference" in fault
 
 
-def test_triton_is_not_imported_until_it_is_used():
+def test_triton_is_not_imported_without_a_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     program = "import sys, kan_fast; kan_fast.available_backends(); exit('triton' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-def test_each_reason_for_being_unavailable_names_a_remedy(monkeypatch):
+def test_with_no_gpu_the_interpreter_is_offered(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert "TRITON_INTERPRET" in triton.declines(torch.zeros(1), None)
-    monkeypatch.setattr("importlib.util.find_spec", lambda _: object())
     assert "no NVIDIA GPU" in triton.unavailable()
-    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
-    assert "pip install" in triton.unavailable()
+
+
+@pytest.mark.parametrize(
+    ("module", "remedy"),
+    [
+        (None, "pip install triton"),
+        (SimpleNamespace(), "pip install triton"),
+        (SimpleNamespace(__version__="3.5.1"), "Upgrade it to 3.6"),
+        (SimpleNamespace(__version__="3.10.0+git1"), None),
+    ],
+    ids=["absent", "a-folder", "old", "new"],
+)
+def test_on_a_gpu_triton_must_be_there_and_recent(monkeypatch, module, remedy):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setitem(sys.modules, "triton", module)
+    assert remedy in triton.unavailable() if remedy else triton.unavailable() is None

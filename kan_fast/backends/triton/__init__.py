@@ -1,7 +1,6 @@
 """Triton kernels that feed basis tiles to the matrix units. Triton is imported on first use."""
 
 import importlib
-import importlib.util
 import os
 from collections.abc import Callable
 from functools import cache
@@ -16,6 +15,9 @@ from kan_fast.backends.plan import Plan
 
 NAME = "triton"
 TAKES_HALF = True
+# Earlier ones can race on an H100 when a load feeds several products (Triton's PR 8554), and the
+# self-check cannot be relied on to catch a race.
+OLDEST_VERSION = "3.6"
 
 
 def interpreting() -> bool:
@@ -23,19 +25,22 @@ def interpreting() -> bool:
 
 
 def unavailable() -> str | None:
-    if importlib.util.find_spec("triton") is None:
-        return "Triton is not installed. On Linux, run `pip install 'kan-fast[triton]'`"
-    if interpreting():
-        if _version() < "3.7" and TorchVersion(numpy.__version__) >= "2.4":
-            return (
-                f"the interpreter of Triton {_version()} cannot run loops under NumPy "
-                f"{numpy.__version__}. Upgrade Triton, or install 'numpy<2.4'"
-            )
-        return None
-    if torch.version.cuda is None or not torch.cuda.is_available():
+    if not interpreting() and (torch.version.cuda is None or not torch.cuda.is_available()):
         return (
             "torch sees no NVIDIA GPU. It needs one, with its driver and a CUDA build of torch; "
             "TRITON_INTERPRET=1 runs the kernels slowly on the CPU"
+        )
+    if (version := _version()) is None:
+        return "Triton is not installed. On Linux, run `pip install triton`"
+    if version < OLDEST_VERSION:
+        return (
+            f"Triton {version} is too old. Upgrade it to {OLDEST_VERSION} or later, which the CUDA "
+            "builds of torch bring from 2.10 on"
+        )
+    if interpreting() and version < "3.7" and TorchVersion(numpy.__version__) >= "2.4":
+        return (
+            f"the interpreter of Triton {version} cannot run loops under NumPy "
+            f"{numpy.__version__}. Upgrade Triton, or install 'numpy<2.4'"
         )
     return None
 
@@ -65,8 +70,11 @@ def capability(device: torch.device) -> tuple[int, int]:
     return torch.cuda.get_device_capability(device) if device.type == "cuda" else (9, 0)
 
 
-def _version() -> TorchVersion:
-    return TorchVersion(importlib.import_module("triton").__version__)
+def _version() -> TorchVersion | None:
+    try:
+        return TorchVersion(importlib.import_module("triton").__version__)
+    except (ImportError, AttributeError):  # any folder named triton imports as an empty package
+        return None
 
 
 def _on_first_use(module: str, name: str) -> Callable[..., Any]:
