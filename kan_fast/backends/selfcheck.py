@@ -19,7 +19,8 @@ from kan_fast.backends.registry import load, reference
 # Of the largest result. Rounding stays several times below these; a faulty kernel lands far above.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 4e-2}
 TF32_TOLERANCE = 1e-2
-ROWS = (5, 131)  # kernels take different routes for short and tall batches
+ROWS = (67, 131)  # short and tall batches take different routes; each is more than one tile
+PER_POINT_ROWS = (5,)  # each of these has a result as large as the layer
 
 
 class EdgeTrial(NamedTuple):
@@ -44,7 +45,7 @@ class EdgeTrial(NamedTuple):
 
     def mismatch(self, backend: Backend, device: torch.device) -> str | None:
         working = torch.promote_types(self.dtype, torch.float32)
-        for rows in ROWS[:1] if self.per_point else ROWS:
+        for rows in PER_POINT_ROWS if self.per_point else ROWS:
             edges, points, cotangents = operands = self._operands(rows)
             actual = self._results(backend, *cast_operands(edges, points, cotangents, device))
             exact = self._results(reference, *cast_operands(*operands, torch.float64))

@@ -39,6 +39,8 @@ def assert_sound(binaries, architecture, spilled=32):
         assert binary.shared <= SHARED_BYTES[architecture], binary
         assert binary.stack <= spilled, binary
         assert not re.search(r"\b(atom|red)\.", binary.ptx), binary
+        # Triton has had races where products stay in flight, which no test here could see.
+        assert not re.search(r"wgmma\.wait_group\S* +[1-9]", binary.ptx), binary
         assert not re.search(r"arith\.muli .*xi32>", binary.ttir), f"32-bit offsets in {binary}"
 
 
@@ -69,7 +71,17 @@ def test_every_fused_tile(call, arithmetic, architecture):
     for binary in binaries:
         assert matrix_instructions(binary) == expected[arithmetic], binary
         assert ("tf32" in binary.ptx) == (arithmetic == "tf32"), binary
-        assert binary.shared <= SHARED_BYTES[86], binary
+        # The oldest GPUs multiply every type as "single" or "double".
+        assert binary.shared <= SHARED_BYTES[86 if arithmetic in ("half", "tf32") else 75], binary
+
+
+@pytest.mark.parametrize("basis", [Chebyshev(2), Rational(1, "jacobi")], ids=["tanh", "algebraic"])
+def test_float64_takes_no_constant_through_float32(call, basis):
+    """The compiler rounds a named Python float to float32, where the interpreter may not."""
+    options = {"term": Term(0, 3), "only": ("expand",)}
+    (binary,) = layer(call, 90, basis, torch.float64, [(256, 64, 256)], **options)
+    assert "f64" in binary.ttir
+    assert not re.search(r"[x <]f32\b", binary.ttir)
 
 
 @pytest.mark.parametrize(

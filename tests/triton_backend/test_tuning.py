@@ -1,11 +1,12 @@
-"""When tiles are timed and which one is kept, with a stand-in for the clock."""
+"""How sums are split, when tiles are timed and which is kept, with a stand-in for the clock."""
 
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from kan_fast.backends.triton import launch
+from kan_fast.backends import selfcheck
+from kan_fast.backends.triton import launch, tiles
 
 MILLISECONDS = {"default": 3, "faster": 2, "wrong": 1, "too large": 0}
 LARGE = launch.WORTH_TUNING
@@ -13,13 +14,13 @@ LARGE = launch.WORTH_TUNING
 
 @pytest.fixture
 def tuner(monkeypatch):
-    state = SimpleNamespace(capturing=False, deterministic=False, timed=[])
+    state = SimpleNamespace(capturing=False, deterministic=False, timed=[], factor=1.0)
 
     def job(tile):
         state.last = tile
         if tile == "too large":
             raise RuntimeError("out of shared memory")
-        return torch.full((3,), 1.0 + (tile == "wrong"))
+        return state.factor * torch.full((3,), 1.0 + (tile == "wrong"))
 
     def milliseconds(job, tile, device):
         state.timed.append(tile)
@@ -42,6 +43,12 @@ def test_the_fastest_sound_tile_is_found_once_for_every_batch_size(tuner):
     assert tuner.timed == ["default", "faster"]
 
 
+@pytest.mark.parametrize("factor", [0.0, torch.inf, torch.nan])
+def test_a_call_that_cannot_tell_tiles_apart_keeps_the_default(tuner, factor):
+    tuner.factor = factor
+    assert tuner.choose(LARGE) == "default"
+
+
 def test_small_calls_are_not_timed(tuner):
     assert tuner.choose(LARGE - 1) == "default"
     assert not tuner.timed
@@ -61,3 +68,11 @@ def test_timings_do_not_decide_a_deterministic_sum(tuner):
     tuner.choose(LARGE)
     tuner.deterministic = True
     assert tuner.choose(LARGE) == "default"
+
+
+@pytest.mark.parametrize("arithmetic", tiles.FUSED)
+def test_on_an_h100_the_self_check_repeats_the_loop_and_splits_the_sum(monkeypatch, arithmetic):
+    monkeypatch.setattr(launch, "_multiprocessors", lambda _: 132)
+    rows = tiles.FUSED[arithmetic]["weight_gradient"][0].rows
+    short, tall = (launch.split(launch.tiles_in(n, rows), 1, None) for n in selfcheck.ROWS)
+    assert min(short[1], *tall) >= 2

@@ -5,9 +5,6 @@ with the next state. The state stays in registers, and a tile is never padded al
 `grid` points at each input's row of the grid, (1, inputs).
 """
 
-# Device code grows its tuples as it unrolls, which mypy cannot follow.
-# mypy: disable-error-code="assignment"
-
 import triton
 import triton.language as tl
 
@@ -30,7 +27,7 @@ def begin(
     if variant.kind == "spline":
         high = tl.load(grid + size + variant.degree)
         x = tl.where((x < low) | (x > high), high, x)  # every spline is zero on the last knot
-        state = x, (tl.load(grid + first),), ()
+        state: tl.tuple = x, (tl.load(grid + first),), ()
         for n in tl.static_range(1, variant.degree + 1):
             _, state = _next_spline(state, tl.load(grid + first + n), n - 1, variant)
     elif variant.kind == "rbf":
@@ -40,7 +37,9 @@ def begin(
         stretch = 2 / (high - low)
         u = warp_series((x - (low + high) / 2) * stretch, variant)
         zero = constant(x, 0.0)
-        gain, previous, current = constant(low, 1.0), (zero,), (constant(x, 1.0),)
+        gain = constant(low, 1.0)
+        previous: tl.tuple = (zero,)
+        current: tl.tuple = (constant(x, 1.0),)
         for n in tl.static_range(1, variant.order + 1):
             gain *= n * stretch
             previous += (zero,)
@@ -97,7 +96,8 @@ def _next_spline(
     if blending <= 0:
         seed += 0 * x  # no level multiplies by x, so this carries NaN through
     value = tl.where((x < knots[0]) | (x >= knot), 0.0, seed).to(x.dtype)
-    later_knots, later_rising = (knot,), ()
+    later_knots: tl.tuple = (knot,)
+    later_rising: tl.tuple = ()
     for level in tl.static_range(1, variant.degree + 1):
         if level <= levels + 1:
             left = knots[level - 1]
@@ -133,7 +133,7 @@ def _next_polynomial(
 ) -> tl.tuple:
     """The series of `(a u + b) current - c previous`, where `row` points at (a, b, c)."""
     a, b, c = tl.load(row), tl.load(row + 1), tl.load(row + 2)
-    series = ()
+    series: tl.tuple = ()
     for n in tl.static_range(len(u)):
         product = u[0] * current[n]
         for j in tl.static_range(1, n + 1):

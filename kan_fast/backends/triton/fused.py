@@ -12,9 +12,6 @@ Each serves one term. The shared arguments, all contiguous:
 A sum that is split among programs goes to `parts`, one slice for each, never through atomics.
 """
 
-# Device code grows its tuples as it unrolls, which mypy cannot follow.
-# mypy: disable-error-code="assignment"
-
 import triton
 import triton.language as tl
 
@@ -143,7 +140,7 @@ def weight_gradient(
     first = tl.minimum(owned, size - group)
     # Outputs lead, since the matrix units want the longer side first.
     base_total = tl.full((tile.outputs, tile.inputs), 0, grid.dtype.element_ty)
-    totals = ()
+    totals: tl.tuple = ()
     for _ in tl.static_range(group):
         totals += (base_total,)
     for turn in range(steps):
@@ -156,7 +153,7 @@ def weight_gradient(
             value = activation_value(x, variant) * factor
             base_total = _dot(pull, value.to(pull.dtype), base_total, variant)
         state = begin(x, valid, row, recurrence, first, size, variant)
-        later = ()
+        later: tl.tuple = ()
         for n in tl.static_range(group):
             value, state = step(state, row, recurrence, first + n, size, variant)
             later += (_dot(pull, (value * factor).to(pull.dtype), totals[n], variant),)

@@ -36,8 +36,13 @@ def tiles_in(length: int, tile: int) -> int:
 
 
 def split(steps: int, programs: int, device: torch.device) -> tuple[int, int]:
-    """Cuts a sum of `steps` so that the programs fill the GPU: the pieces, and steps in each."""
-    each = tiles_in(steps, max(1, 2 * _multiprocessors(device) // programs))
+    """Cuts a sum of `steps` so that the programs fill the GPU: the pieces, and steps in each.
+
+    A piece has two steps if it can, so that the self-check's small calls go round the loops too:
+    a fault in the compiler's pipelining does not show in a single turn.
+    """
+    wanted = max(1, 2 * _multiprocessors(device) // programs)
+    each = min(steps, max(2, tiles_in(steps, wanted)))
     return tiles_in(steps, each), each
 
 
@@ -59,6 +64,8 @@ def tuned(job: Job, tiles: Sequence[Tile], key: Hashable, work: int, x: Tensor) 
 def _race(job: Job, tiles: Sequence[Tile], x: Tensor) -> Tile:
     """Only the first tile has met the self-check, so another must also match its result."""
     proven, sound = job(tiles[0]), [tiles[0]]
+    if not proven.nan_to_num(0, 0, 0).any():  # zeros, or an overflowed step, would pass any tile
+        return tiles[0]
     for tile in tiles[1:]:
         with suppress(Exception):  # one that does not compile or fit is merely out of the race
             if disagreement([job(tile)], [proven], x.dtype) is None:

@@ -1,8 +1,5 @@
 """Grid extension: the banded normal equations of a spline fit, and their solution, in float64."""
 
-# Device code grows its tuples as it unrolls, which mypy cannot follow.
-# mypy: disable-error-code="assignment, misc, var-annotated"
-
 from typing import Any
 
 import triton
@@ -87,7 +84,7 @@ def moments(
     stop = _count_below(points, count, tl.load(new_knots + m + degree + 1))
 
     total = tl.full((tile.inputs, tile.outputs), 0, tl.float64)
-    products = ()
+    products: tl.tuple = ()
     for _ in tl.static_range(degree + 1):
         products += (tl.full((tile.inputs, 1), 0, tl.float64),)
     for offset in range(0, tl.max(stop - start), tile.rows):
@@ -99,7 +96,7 @@ def moments(
             mass = tl.load(masses + i * count + p, valid, 0.0)
 
         state = begin(x, valid, new_knots, None, m, new_size, variant)
-        later = ()
+        later: tl.tuple = ()
         for j in tl.static_range(degree + 1):
             value, state = step(
                 state, new_knots, None, tl.minimum(m + j, new_size - 1), new_size, variant
@@ -143,17 +140,17 @@ def factorise(
     """Programs: tiles of inputs. `pending[a * width + b]` is owed by entry b of the row a ahead."""
     i = indices(tl.program_id(0), tile.inputs)
     zero = tl.full((tile.inputs,), 0, tl.float64)
-    pending = ()
+    pending: tl.tuple = ()
     for _ in tl.static_range(width * width):
         pending += (zero,)
     for m in range(size):
         at = (i * size + m) * width
-        row = ()
+        row: tl.tuple = ()
         for b in tl.static_range(width):
             row += (tl.load(band + at + b, i < inputs, 0.0) - pending[b],)
         inverse = tl.where(row[0] > floor * tl.load(band + at, i < inputs, 0.0), 1 / row[0], 0.0)
         tl.store(factors + at, inverse, i < inputs)
-        later = ()
+        later: tl.tuple = ()
         for a in tl.static_range(1, width):
             tl.store(factors + at + a, row[a] * inverse, i < inputs)
             for b in tl.static_range(width):
@@ -183,7 +180,7 @@ def substitute(
     o = indices(tl.program_id(1), tile.outputs)[None, :]
     live = (i < inputs) & (o < outputs)
     factors += tl.minimum(i, inputs - 1) * size * width
-    recent = ()  # the latest unknowns, nearest first
+    recent: tl.tuple = ()  # the latest unknowns, nearest first
     for _ in tl.static_range(1, width):
         recent += (tl.full((tile.inputs, tile.outputs), 0, tl.float64),)
     for turn in range(size):
@@ -196,7 +193,7 @@ def substitute(
             column = m if upward else tl.maximum(m - j, 0)  # past either end, `recent` is zero
             value -= tl.load(factors + column * width + j) * recent[j - 1]
         tl.store(solved + at, value, live)
-        later = (value,)
+        later: tl.tuple = (value,)
         for j in tl.static_range(width - 2):
             later += (recent[j],)
         recent = later

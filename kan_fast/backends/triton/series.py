@@ -3,9 +3,6 @@
 A series is a tuple of Taylor coefficients, `f^(n)(x) / n!` for n up to the order.
 """
 
-# Device code grows its tuples as it unrolls, which mypy cannot follow.
-# mypy: disable-error-code="assignment"
-
 import triton
 import triton.language as tl
 
@@ -41,7 +38,7 @@ def warp_series(s: tl.tensor, variant: tl.constexpr) -> tl.tuple:
     order: tl.constexpr = variant.order
     if variant.warp == "tanh":  # 2 sigmoid(2 s) - 1
         sigmoid = _sigmoid_series(s + s, order)
-        series = (2 * sigmoid[0] - 1,)
+        series: tl.tuple = (2 * sigmoid[0] - 1,)
         for n in tl.static_range(1, order + 1):
             series += (sigmoid[n] * 2.0 ** (n + 1),)
     elif variant.warp == "algebraic":  # s / sqrt(1 + s^2), from the series of its slope
@@ -66,7 +63,7 @@ def _sigmoid_series(x: tl.tensor, order: tl.constexpr) -> tl.tuple:
     decay = tl.exp(-tl.abs(x))
     larger = 1 / (1 + decay)
     smaller = decay * larger
-    series = (tl.where(x < 0, smaller, larger),)
+    series: tl.tuple = (tl.where(x < 0, smaller, larger),)
     if order > 0:
         series += (smaller * larger,)
     for n in tl.static_range(1, order):  # sigmoid' = sigmoid - sigmoid^2
