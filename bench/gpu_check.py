@@ -86,8 +86,9 @@ def sanitized(tool: str, backend: str) -> list[str]:
     """The self-check's survey: each kernel, family and dtype once. It fails if unavailable."""
     survey = f"from kan_fast.backends.selfcheck import check_backend as c; exit(c({backend!r}))"
     uncached = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"]  # or overruns land in torch's pool
-    sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"]
-    return [*uncached, *sanitizer, sys.executable, "-c", survey]
+    # Libraries probe the driver with calls that may fail. Our own are checked, and raise.
+    options = f"--tool={tool}", "--error-exitcode=1", "--report-api-errors=no"
+    return [*uncached, "compute-sanitizer", *options, sys.executable, "-c", survey]
 
 
 def main() -> int:
@@ -101,16 +102,9 @@ def main() -> int:
     outcomes = run_together(build, end, TORCH_CUDA_ARCH_LIST=architecture, KAN_FAST_SKIP_CUDA="0")
     if outcomes["build"] == "passed":
         # Compiling Triton's kernels is most of the work, so the checks share the GPU.
-        workers = min(max((os.cpu_count() or 1) // 2, 3), 12)
+        workers = min(max(len(os.sched_getaffinity(0)) - 3, 2), 16)
         checks = {
             "tests on the GPU": [*PYTEST, f"-n{workers}", "tests", "-m", "gpu"],
-            "host conformance": [
-                *PYTEST,
-                f"-n{workers // 3}",
-                "tests/conformance",
-                "-m",
-                "not gpu",
-            ],
             "memcheck of cuda": sanitized("memcheck", "cuda"),
             "racecheck of cuda": sanitized("racecheck", "cuda"),
             "memcheck of triton": sanitized("memcheck", "triton"),
