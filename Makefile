@@ -4,6 +4,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 SUITE ?= layer scaling memory laplacian slowdown grid bases
+SOLVER_SUITE ?= forward rivals textbook
 
 # CUDA is built for one architecture: this machine's, or the H100's where there is no GPU.
 GPU := $(firstword $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
@@ -12,11 +13,12 @@ BUILD := $(BIN)/python setup.py --quiet build_ext --inplace
 CPU_KERNELS := $(VENV)/cpu.built
 CUDA_KERNELS := $(VENV)/cuda.built
 
-.PHONY: run test lint bench gpu-check clean
+.PHONY: run test lint bench bench-solver gpu-check clean
 .NOTPARALLEL:
 
 run: $(VENV)/examples.installed $(CPU_KERNELS) $(if $(GPU),$(CUDA_KERNELS))
 	$(BIN)/python examples/digits.py
+	$(BIN)/kan-fast solve swing --seconds 5
 
 test: $(VENV)/dev.installed $(CPU_KERNELS) $(CUDA_KERNELS)
 	$(BIN)/python -m pytest $(ARGS)
@@ -29,6 +31,11 @@ lint: $(VENV)/dev.installed
 
 bench: $(VENV)/bench.installed $(CPU_KERNELS)
 	$(BIN)/python -m pytest $(SUITE:%=bench/test_%.py) --docs docs --benchmark-quiet $(ARGS)
+
+# Hours in all. Runs accumulate in .benchmarks, so it can be done in parts, as with
+# ARGS="--seeds 1 -k burgers"; ARGS=--fresh forgets them.
+bench-solver: $(VENV)/rivals.installed $(CPU_KERNELS)
+	$(BIN)/python -m pytest $(SOLVER_SUITE:%=bench/test_%.py) --docs docs $(ARGS)
 
 # Runs in the Python that already has torch with CUDA, and installs nothing.
 gpu-check:
