@@ -1,7 +1,7 @@
 """The charts in the docs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
 
@@ -20,6 +20,9 @@ _COLOURS = {
     INKAN: "#9467bd",
     PYKAN: "#c8453b",
 }
+_CURVE_COLOURS = [_COLOURS[name] for name in (OURS, EQUAL_SIZE, DENSE, PYKAN)]
+
+Curve = tuple[Sequence[float], Sequence[float]]  # seconds, and the error then
 
 
 def _colour(name: str) -> str:
@@ -86,4 +89,26 @@ def ratio_dots(docs: Path, stem: str, title: str, cases: Cases, names: Sequence[
     axes.set_ylim(len(cases) - 0.5, -0.5)
     axes.grid(color="0.92")
     figure.legend(loc="outside lower center", ncols=len(names) + 1, frameon=False, fontsize=9)
+    return _save(figure, docs, stem, title)
+
+
+def error_curves(
+    docs: Path, stem: str, title: str, cases: Mapping[str, Mapping[str, Sequence[Curve]]]
+) -> str:
+    """A panel for each case, and in it a line for each run of each name."""
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    panels = figure.subplots(1, len(cases), sharex=True, sharey=True, squeeze=False)[0]
+    lines = {}
+    for axes, (case, runs) in zip(panels, cases.items(), strict=True):
+        for (name, curves), colour in zip(runs.items(), _CURVE_COLOURS, strict=False):
+            for curve in curves:
+                (lines[name],) = axes.plot(*curve, color=colour, alpha=len(curves) ** -0.3)
+        axes.set(title=case, xlabel="seconds", yscale="log")
+        axes.grid(color="0.92")
+    if not lines:
+        return ""
+    figure.suptitle(title)
+    names = [name for name in runs if name in lines]
+    handles = [lines[name] for name in names]
+    figure.legend(handles, names, loc="outside lower center", ncols=len(names), frameon=False)
     return _save(figure, docs, stem, title)

@@ -9,6 +9,7 @@ import torch
 
 from bench.markdown import replace_section
 from bench.results import Results
+from bench.runs import DEFAULT, FOLDER, Runs
 from kan_fast import available_backends
 from kan_fast.backends.selection import load
 from kan_fast.cli import terminal
@@ -22,8 +23,19 @@ def pytest_addoption(parser):
     add("--device", type=terminal.device, default="cpu", help="cpu (default) or cuda")
     add("--seconds", type=terminal.seconds, default=0.25, help="time spent on each entry")
     add("--quick", action="store_true", help="one case of each test, and nothing compiled")
-    add("--docs", type=Path, help="write the tables and charts to this folder's performance.md")
+    add("--docs", type=Path, help="write the tables and charts to the pages in this folder")
     add("--deadline", type=float, help="start no new case after this Unix time")
+    add("--seeds", type=terminal.positive_integer, default=5, help="runs of each solver case")
+    add("--models", default=f"{DEFAULT},spline", help="the solver's models, separated by commas")
+    add("--fresh", action="store_true", help="forget the earlier runs of these solver suites")
+
+
+def pytest_generate_tests(metafunc):
+    options = metafunc.config.option
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", range(options.seeds), ids="seed{}".format)
+    if "model" in metafunc.fixturenames:
+        metafunc.parametrize("model", options.models.split(","))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -31,8 +43,11 @@ def pytest_collection_modifyitems(config, items):
         return
     first_cases, kept = {}, []
     for item in items:
-        entry = item.callspec.params["entry"]
-        if first_cases.setdefault(item.function, entry.case) == entry.case and not entry.compiles:
+        entry = item.callspec.params.get("entry")
+        if entry is None:  # a solver suite
+            if first_cases.setdefault(item.function, item) is item:
+                kept.append(item)
+        elif first_cases.setdefault(item.function, entry.case) == entry.case and not entry.compiles:
             kept.append(item)
     items[:] = kept
 
@@ -47,16 +62,46 @@ def results(request, tmp_path_factory):
     """Collects a suite's figures, and reports them when it ends."""
     results, options = Results(), request.config.option
     yield results
-    suite = request.path.stem.removeprefix("test_")
-    parts = request.module.report(results, options.docs or tmp_path_factory.mktemp(suite))
+    parts = request.module.report(results, options.docs or tmp_path_factory.mktemp("charts"))
     if gaps := results.gaps():
         parts += ["Not run:", "\n".join(f"- {gap}" for gap in gaps)]
     if options.quick or options.keyword:
         parts.insert(0, "**A partial run: the verdicts cover only the figures shown.**")
+    _publish(request, parts)
+
+
+@pytest.fixture(scope="module")
+def runs(request, tmp_path_factory):
+    """A solver suite's runs, with those of earlier invocations. All are reported when it ends."""
+    options = request.config.option
+    runs = Runs(FOLDER / f"{_suite(request)}-{options.device.type}.json")
+    if options.fresh:
+        runs.path.unlink(missing_ok=True)
+    yield runs
+    _publish(
+        request, request.module.report(runs, options.docs or tmp_path_factory.mktemp("charts"))
+    )
+
+
+@pytest.fixture
+def keep(request, runs):
+    """`keep(case, model, seed, figures)` adds a run."""
+    if (deadline := request.config.option.deadline) and time.time() > deadline:
+        pytest.skip("out of time")
+    return runs.add
+
+
+def _suite(request):
+    return request.path.stem.removeprefix("test_")
+
+
+def _publish(request, parts):
+    options = request.config.option
     text = "\n\n".join([*parts, f"Measured on {_describe(options.device)}."])
     request.config.stash.setdefault(_REPORTS, []).append(text)
     if options.docs:
-        replace_section(options.docs / "performance.md", f"{suite} {options.device.type}", text)
+        page = options.docs / getattr(request.module, "PAGE", "performance.md")
+        replace_section(page, f"{_suite(request)} {options.device.type}", text)
 
 
 @pytest.fixture

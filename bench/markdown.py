@@ -1,4 +1,4 @@
-"""Tables of figures and of targets, and their places in docs/performance.md."""
+"""Tables of figures and of targets, and their places in the docs."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,6 +16,11 @@ Show = Callable[[float], str]
 
 def cell(figure: float, show: Show = format_ratio) -> str:
     return "-" if math.isnan(figure) else show(figure)
+
+
+def format_error(error: float) -> str:
+    """As 1e-5 or 2.5e-7."""
+    return np.format_float_scientific(float(f"{error:.1e}"), trim="-", exp_digits=1)
 
 
 def table(header: Row, rows: Iterable[Row]) -> str:
