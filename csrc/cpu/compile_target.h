@@ -31,9 +31,11 @@ KAN_PRAGMA(clang attribute push(__attribute__((target(KAN_FEATURES))), apply_to 
 KAN_PRAGMA(GCC target(KAN_FEATURES))
 #endif
 
+#include "gram.h"
 #include "schedule.h"
 
-const kan::Target kan::KAN_TARGET{KAN_TARGET_NAME, kan::run_job<float>, kan::run_job<double>};
+const kan::Target kan::KAN_TARGET{KAN_TARGET_NAME, kan::run_job<float>, kan::run_job<double>,
+                                  kan::add_gram};
 
 #if defined(KAN_FEATURES) && defined(__clang__)
 #pragma clang attribute pop

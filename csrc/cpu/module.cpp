@@ -47,6 +47,12 @@ void run(const Plan& plan, std::vector<uintptr_t> addresses, int points, int cot
   else active_target.load()->run(make_job<float>(plan, call));
 }
 
+void add_gram(uintptr_t matrix, int64_t rows, int64_t columns, uintptr_t gram, int threads) {
+  const py::gil_scoped_release unlocked;
+  active_target.load()->add_gram({reinterpret_cast<const double*>(matrix), rows, columns,
+                                  reinterpret_cast<double*>(gram), threads});
+}
+
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const Target* target : supported_targets()) names.push_back(target->name);
@@ -70,5 +76,6 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("instruction_sets", &instruction_sets, "Those this processor has, fastest first.");
   module.def("instruction_set", [] { return active_target.load()->name; }, "The one in use.");
   module.def("use_instruction_set", &use_instruction_set);
+  module.def("add_gram", &add_gram);
   bind_refit(module);
 }

@@ -7,10 +7,18 @@
 
 namespace kan {
 
+struct GramJob {
+  const double* matrix;  // (rows, columns)
+  int64_t rows, columns;
+  double* gram;  // (columns, columns)
+  int threads;
+};
+
 struct Target {
   const char* name;
   void (*run_float)(const Job<float>&);
   void (*run_double)(const Job<double>&);
+  void (*add_gram)(const GramJob&);
 
   void run(const Job<float>& job) const { run_float(job); }
   void run(const Job<double>& job) const { run_double(job); }

@@ -25,13 +25,15 @@ def weight_jacobian(
     wrt: Sequence[Sequence[int]] = ((),),
     residuals: Residuals | None = None,
     parameters: Iterable[Tensor] | None = None,
+    out: Tensor | None = None,
 ) -> Linearization:
     """Residuals at the points x (points, columns), and each one's gradient in the parameters.
 
     `residuals` takes the results of `derivatives(model, x, wrt)` and works point by point. It
     returns one or more tensors (points, *), each column of which is a residual; by default they
     are the derivatives themselves. The Jacobian's columns are `parameters` flattened in turn; by
-    default, those of `model.parameters()` that are not frozen. Neither result has a graph.
+    default, those of `model.parameters()` that are not frozen. Neither result has a graph. The
+    Jacobian is written over `out`, if that is given: a contiguous tensor of its size.
     """
     wanted = checked_partials(x, wrt)
     if x.ndim != 2 or not wanted:
@@ -50,9 +52,9 @@ def weight_jacobian(
             values = _evaluated(residuals, channels, len(x))
             calls = list(tape.calls)
             if not tape.rearranged or _rows_in_place(values, calls):
-                return _linearized(values, calls, columns)
+                return _linearized(values, calls, columns, out)
         channels = by_taylor_mode(model, x, wanted) or by_autograd(model, x, wanted)
-        return _linearized(_evaluated(residuals, channels, len(x)), [], columns)
+        return _linearized(_evaluated(residuals, channels, len(x)), [], columns, out)
 
 
 class _Columns:
@@ -90,7 +92,8 @@ def _evaluated(residuals: Residuals | None, channels: Sequence[Tensor], points: 
 def _gradients(values: Tensor, tensors: list[Tensor], seed: Tensor) -> Sequence[Tensor | None]:
     if not values.requires_grad or not tensors:
         return [None] * len(tensors)
-    return torch.autograd.grad(values, tensors, seed, retain_graph=True, allow_unused=True)
+    # Given a seed of its own, `grad` spends half a second importing sympy on the first call.
+    return torch.autograd.grad((values * seed).sum(), tensors, retain_graph=True, allow_unused=True)
 
 
 def _rows_in_place(values: Tensor, calls: list[Call]) -> bool:
@@ -112,8 +115,11 @@ def _rows_in_place(values: Tensor, calls: list[Call]) -> bool:
     )
 
 
-def _linearized(values: Tensor, calls: list[Call], columns: _Columns) -> Linearization:
-    jacobian = values.new_empty(*values.shape, columns.count)
+def _linearized(
+    values: Tensor, calls: list[Call], columns: _Columns, out: Tensor | None
+) -> Linearization:
+    shape = (*values.shape, columns.count)
+    jacobian = values.new_empty(shape) if out is None else out.view(shape)
     results = [result for call in calls for result in call.results]
     untaped = {}
     for number, rows in enumerate(jacobian):

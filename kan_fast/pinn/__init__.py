@@ -1,0 +1,9 @@
+"""Differential equations, solved by physics-informed networks."""
+
+from kan_fast.pinn.domain import Box
+from kan_fast.pinn.problem import Condition, Observations, Periodic, Problem
+from kan_fast.pinn.solution import Solution
+from kan_fast.pinn.solve import solve
+from kan_fast.pinn.table import Table
+
+__all__ = ["Box", "Condition", "Observations", "Periodic", "Problem", "Solution", "Table", "solve"]

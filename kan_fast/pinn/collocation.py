@@ -1,0 +1,87 @@
+"""The points that a network trains on, which follow its errors."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+from torch import Tensor
+
+from kan_fast.pinn.domain import fixed_names
+from kan_fast.pinn.rows import Piece
+from kan_fast.pinn.sampling import Density, Sampler, is_finite_set
+from kan_fast.pinn.survey import Survey
+from kan_fast.pinn.terms import Points, Term, joined
+from kan_fast.training.knobs import K
+
+_GENERATIONS = K("gens", 6)  # replacing all the points at once makes the error jump
+_CONDITION_WEIGHT = K("bc", 1.0)
+
+
+def interior_count(equations: Term, weights: int) -> int:
+    """A few residuals for each weight."""
+    return max(int(K("rows", 3.0) * weights / len(equations.uses) ** K("rowpow", 0.7)), 200)
+
+
+def point_counts(terms: Sequence[Term], interior: int) -> list[int]:
+    """For each term. A face gets points rather closer together than the interior's."""
+    whole = len(terms[0].parts[0])
+    counts = [interior]
+    for term in terms[1:]:
+        free = [whole - len(fixed_names(part)) for part in term.parts]
+        count = sum(K("edge", 2.5) * interior ** (n / whole) for n in free)
+        counts.append(max(int(min(count, interior / 3 if max(free) < whole else interior)), 1))
+    return counts
+
+
+class Collocation:
+    """Each term's points, in generations: a new one replaces the oldest."""
+
+    def __init__(self, sampler: Sampler, weights: Mapping[str, float]) -> None:
+        self._sampler, self._weights = sampler, weights
+        self._generations: dict[Term, deque[Points]] = {}
+        self._densities: dict[str, Density] = {}  # by name, so that they outlast a change of terms
+
+    def pools(self, terms: Sequence[Term], counts: Sequence[int]) -> list[Points]:
+        """Fresh points for each term."""
+        return [
+            self._sampler.draw(term, count, self._densities.get(term.name))
+            for term, count in zip(terms, counts, strict=True)
+        ]
+
+    def renewed(self, survey: Survey, counts: Sequence[int], whole: bool = False) -> list[Piece]:
+        """Takes some of the survey's points in, and weighs each residual by its size."""
+        if whole:
+            self._generations.clear()
+        pieces = []
+        for number, (term, points) in enumerate(zip(survey.terms, survey.pools, strict=True)):
+            if not is_finite_set(term):
+                share = _shares(points.mass, survey.relative[number], survey.bulk[number])
+                density = self._densities.setdefault(term.name, Density(points.x.shape[1]))
+                density.follow(points.unit, share)
+                points = self._renewed(term, points, share, counts[number])
+            weight = points.mass.sqrt() / survey.sizes_at(term, points)
+            for row, label in zip(weight, term.labels, strict=True):
+                row *= self._weights.get(label, 1) * (_CONDITION_WEIGHT if number else 1)
+            pieces.append(Piece(term, points, weight))
+        return pieces
+
+    def _renewed(self, term: Term, pool: Points, share: Tensor, count: int) -> Points:
+        if generations := self._generations.get(term):
+            new = self._sampler.among(pool, share, -(-count // _GENERATIONS))
+            generations.append(new._replace(mass=new.mass / _GENERATIONS))
+            return joined(generations)
+        points = self._sampler.among(pool, share, count)
+        pieces = self._sampler.uniform(len(points.x)).argsort().tensor_split(_GENERATIONS)
+        self._generations[term] = deque(map(points.take, pieces), _GENERATIONS)
+        return points
+
+
+def _shares(mass: Tensor, relative: Tensor, bulk: Tensor) -> Tensor:
+    """How much of the training each point deserves: part by its mass, part by its residual, and
+    part by the size of its derivatives, which marks a front before the residual there does."""
+    shares = K("even", 1.0) * mass
+    for need, part in ((relative.abs() ** K("power", 2.0), 1), (bulk, K("bulk", 0.5))):
+        need = mass * need.sum(0).nan_to_num(0, 0)
+        shares = shares + part * need / need.sum().clamp(min=1e-300)
+    defined = relative.isfinite().all(0)  # a point where the residual is NaN would block every step
+    shares = shares * defined if defined.any() else shares
+    return shares / shares.sum()

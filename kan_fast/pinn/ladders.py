@@ -1,0 +1,179 @@
+"""The models that the solver trains, each as a ladder of sizes that it can climb."""
+
+import copy
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from kan_fast import bases
+from kan_fast.layers.linear import KANLinear
+from kan_fast.training.knobs import K
+
+
+class Rung(NamedTuple):
+    depth: int  # hidden layers
+    width: int
+    first: int  # the degree on the edges from the coordinates, which have to resolve the detail
+    later: int = 0  # the degree on the other edges
+
+
+_DEEP = [Rung(K("depth", 3), *r) for r in K("ladder", [(4, 8, 3), (5, 16, 3), (6, 26, 3), (7, 38, 4), (9, 50, 4), (12, 64, 4), (16, 80, 5)])]
+# With one input, one layer is linear in its weights and converges in a few steps.
+_SHALLOW = [Rung(0, 0, degree) for degree in (48, 96, 160, 250)]
+_GAIN, _BIAS, _NOISE, _LAST = K("gain", 0.6), K("bias", 0.15), 0.1, 0.1  # of the starting curves
+_ROUGHNESS = K("rough", 3)  # a coefficient resists change as this power of its degree
+
+
+def _spline(degree: int, hidden: bool) -> bases.Basis:
+    """Intervals come in powers of two, so each grid contains the last."""
+    if hidden:
+        return bases.BSpline(1, max(degree, K("sk", 4)))
+    return bases.BSpline(2 ** (degree - 7).bit_length() if degree > 8 else 2, 7)
+
+
+# Each makes a basis of about that degree; a hidden one may squash its input by itself.
+_BASES: dict[str, Callable[[int, bool], bases.Basis]] = {
+    "chebyshev": lambda degree, hidden: bases.Chebyshev(degree, squash=hidden),
+    "legendre": lambda degree, hidden: bases.Legendre(degree, squash=hidden),
+    "jacobi": lambda degree, hidden: bases.Jacobi(degree, squash=hidden),
+    "hermite": lambda degree, hidden: bases.Hermite(degree, squash=hidden),
+    "rbf": lambda degree, hidden: bases.RBF(degree + 3),
+    "spline": _spline,
+}
+MODELS = (*_BASES, "mlp")
+
+
+class Ladder:
+    """Builds bodies on the host, in float64, from torch's global generator."""
+
+    rungs: list[Rung]
+
+    def build(self, rung: int) -> nn.Module:
+        raise NotImplementedError
+
+    def carry_over(self, old: Any, new: Any) -> None:
+        """Make `new`, which is as deep and no smaller, compute the function of `old`."""
+        raise NotImplementedError
+
+    def metric(self, body: nn.Module) -> Tensor | None:
+        """How much each weight resists a step; None for all alike."""
+        return None
+
+
+def ladder_for(model: str | nn.Module, inputs: int, outputs: int) -> Ladder:
+    if isinstance(model, nn.Module):
+        return _Given(model, inputs, outputs)
+    return _MLPs(inputs, outputs) if model == "mlp" else _KANs(_BASES[model], inputs, outputs)
+
+
+def _widths(inputs: int, width: int, depth: int, outputs: int) -> list[int]:
+    return [inputs, *[width + outputs - 1] * depth, outputs]
+
+
+class _KANs(Ladder):
+    def __init__(self, basis: Callable[[int, bool], bases.Basis], inputs: int, outputs: int) -> None:
+        self._basis, self._inputs, self._outputs = basis, inputs, outputs
+        self.rungs = _SHALLOW + _DEEP if inputs == 1 else _DEEP
+
+    def build(self, rung: int) -> nn.Module:
+        depth, width, first, later = self.rungs[rung]
+        stages: list[nn.Module] = []
+        for n, pair in enumerate(pairwise(_widths(self._inputs, width, depth, self._outputs))):
+            basis = self._basis(later if n else first, n > 0)
+            if n and not getattr(basis, "squash", False):
+                stages.append(nn.Tanh())
+            options: dict[str, Any] = {"base_activation": None, "dtype": torch.float64}
+            layer = KANLinear(*pair, enable_standalone_scale_spline=False, basis=basis, **options)
+            _start_near_linear(layer, _LAST if n == depth else 1)
+            stages.append(layer)
+        return nn.Sequential(*stages)
+
+    def carry_over(self, old: Any, new: Any) -> None:
+        for before, after in zip(old, new, strict=True):
+            if isinstance(before, KANLinear):
+                inputs, size, outputs = before.coefficients.shape
+                kept = after.coefficients.detach()[:, :, :outputs].zero_()  # new nodes feed no old
+                curves = before.coefficients.detach().cpu()
+                if isinstance(before.basis, bases.Polynomial):
+                    kept[:inputs, :size] = curves
+                else:
+                    kept[:inputs] = _fitted(after.basis, _at_nodes(before.basis)) @ curves
+
+    def metric(self, body: nn.Module) -> Tensor:
+        """Smooth changes come first, so the network does not fit its points with wiggles."""
+        pieces = []
+        for layer in body.children():
+            if isinstance(layer, KANLinear):
+                piece = torch.ones_like(layer.coefficients)
+                if isinstance(layer.basis, bases.Polynomial):
+                    degrees = torch.arange(layer.basis.size).clamp(min=1)
+                    peaks = _at_nodes(layer.basis).abs().amax(0)
+                    piece *= (degrees**_ROUGHNESS * peaks**2).to(piece)[:, None]
+                pieces.append(piece.flatten())
+        return torch.cat(pieces)
+
+
+_ANGLES = torch.linspace(0, torch.pi, 1025, dtype=torch.float64)
+
+
+def _at_nodes(basis: bases.Basis) -> Tensor:
+    """(nodes, size): the functions across the range that their squashed input has."""
+    u = _ANGLES.cos()
+    return basis.starting_values(u.atanh().clamp(-20, 20) if getattr(basis, "squash", False) else u)
+
+
+def _fitted(basis: bases.Basis, curves: Tensor) -> Tensor:
+    return torch.linalg.lstsq(_at_nodes(basis), curves, driver="gelsd", rcond=1e-12).solution
+
+
+def _start_near_linear(layer: KANLinear, size: float) -> None:
+    inputs, _, outputs = layer.coefficients.shape
+    spreads = torch.tensor([_BIAS, _GAIN, _NOISE / 4, _NOISE / 9]) * size / inputs**0.5
+    modes = _fitted(layer.basis, torch.cos(_ANGLES[:, None] * torch.arange(4)) * spreads)
+    layer.coefficients.detach().copy_(modes @ torch.randn(inputs, 4, outputs, dtype=torch.float64))
+
+
+class _MLPs(Ladder):
+    rungs = _DEEP
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        self._inputs, self._outputs = inputs, outputs
+
+    def build(self, rung: int) -> nn.Module:
+        depth, width, _, later = self.rungs[rung]
+        widths = _widths(self._inputs, width * (later + 3) // 2 - 3, depth, self._outputs)
+        layers = [nn.Linear(*pair, dtype=torch.float64) for pair in pairwise(widths)]
+        for layer in layers:
+            gain = _LAST if layer is layers[-1] else 1
+            nn.init.normal_(layer.weight, 0, gain * layer.in_features**-0.5)
+        return nn.Sequential(*[stage for layer in layers for stage in (layer, nn.Tanh())][:-1])
+
+    def carry_over(self, old: Any, new: Any) -> None:
+        for before, after in zip(old[::2], new[::2], strict=True):
+            outputs, inputs = before.weight.shape
+            after.weight.detach()[:outputs].zero_()[:, :inputs] = before.weight.detach()
+            after.bias.detach()[:outputs] = before.bias.detach()
+
+
+class _Given(Ladder):
+    def __init__(self, model: nn.Module, inputs: int, outputs: int) -> None:
+        self.rungs = [Rung(1, 0, 0)]
+        self._model = copy.deepcopy(model).to("cpu", torch.float64).eval()
+        expected = (
+            f"the model must map (N, {inputs}) to (N, {outputs}): an input for each coordinate, two "
+            "for a periodic one, and an output for each field"
+        )
+        try:
+            shape = self._model(torch.zeros(3, inputs, dtype=torch.float64)).shape
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise ValueError(f"{expected}. It raised: {error}") from error
+        if shape != (3, outputs):
+            raise ValueError(f"{expected}. From 3 rows it gave shape {tuple(shape)}")
+        if not any(weight.requires_grad for weight in self._model.parameters()):
+            raise ValueError("the model has no weights to train; unfreeze some")
+
+    def build(self, rung: int) -> nn.Module:
+        return copy.deepcopy(self._model)

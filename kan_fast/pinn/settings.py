@@ -1,0 +1,58 @@
+"""The choices that an expert may take from the solver."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torch import nn
+
+from kan_fast.arguments import check_choice, check_integer
+from kan_fast.pinn.ladders import MODELS
+
+DEFAULT_TOLERANCE = 1e-3
+OPTIMIZERS = ("lm", "adam", "lbfgs", "adam+lbfgs")
+WEIGHTINGS = ("fixed", "attention", "adaptive")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `solve`, which describes them."""
+
+    tolerance: float | None = None
+    model: str | nn.Module = "chebyshev"
+    optimizer: str = "lm"
+    learning_rate: float = 3e-3
+    points: int | None = None
+    windows: int | None = None
+    scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    weights: Mapping[str, float] = field(default_factory=dict)
+    weighting: str = "fixed"
+    grids: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, nn.Module):
+            check_choice("model, unless it is an nn.Module,", self.model, MODELS)
+        check_choice("optimizer", self.optimizer, OPTIMIZERS)
+        check_choice("weighting", self.weighting, WEIGHTINGS)
+        for name in ("points", "windows"):
+            if getattr(self, name) is not None:
+                check_integer(name, getattr(self, name), 1)
+        for size in self.grids:
+            check_integer("each of grids", size, 1)
+        if self.grids and not isinstance(self.model, nn.Module):
+            raise ValueError("grids refines a model of your own; pass one, such as KAN([2, 8, 1])")
+        positive = {
+            "tolerance": DEFAULT_TOLERANCE if self.tolerance is None else self.tolerance,
+            "learning_rate": self.learning_rate,
+            **{f"weights[{name!r}]": weight for name, weight in self.weights.items()},
+            **{f"the scale in scales[{name!r}]": pair[1] for name, pair in self.scales.items()},
+        }
+        for name, value in positive.items():
+            if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+                raise ValueError(f"{name} must be a finite number above zero, not {value!r}")
+
+    @property
+    def is_recipe(self) -> bool:
+        """Whether to train as the papers do: one network, on fixed points, in set stages."""
+        return self.optimizer != "lm" or self.weighting != "fixed" or bool(self.grids)

@@ -1,0 +1,127 @@
+"""What `solve` returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from kan_fast.ops.derivatives import derivatives
+from kan_fast.pinn.domain import Box
+from kan_fast.pinn.names import TIME, Names
+from kan_fast.pinn.problem import Problem, as_numbers, broadcast
+from kan_fast.pinn.run import Record
+from kan_fast.pinn.survey import Survey
+from kan_fast.pinn.terms import points_at
+from kan_fast.pinn.window import Snapshot
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CHUNK = 2**15  # points evaluated at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The fields, as `solution(x=xs, t=ts).u`, and an account of how good they are."""
+
+    problem: Problem = field(repr=False)
+    model: str | nn.Module = field(repr=False)  # as given to `solve`
+    converged: bool  # whether every residual is under the tolerance
+    status: str  # why training stopped
+    residuals: dict[str, float]  # root mean squares on fresh points, free of units
+    seconds: float
+    steps: int
+    history: Sequence[Record] = field(repr=False)
+    timings: dict[str, float] = field(repr=False)  # seconds in "step", "gram" and "factor"
+    snapshots: Sequence[Snapshot] = field(repr=False)  # one for each window of time
+
+    @property
+    def domain(self) -> Box:
+        return self.problem.domain
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.problem.fields
+
+    @property
+    def size(self) -> int:
+        """The number of weights."""
+        return sum(snapshot.survey.network.size for snapshot in self.snapshots)
+
+    def __call__(self, /, **coordinates: Any) -> "Values":
+        """Fields and derivatives at these coordinates: tensors, arrays or numbers that broadcast."""
+        x = self._stacked(coordinates)
+
+        def partial_at(partial: tuple[int, ...]) -> Tensor:
+            return self._by_window(x, lambda s, rows: derivatives(s.network, rows, [partial])[0])
+
+        return Values(self.problem.names, x, partial_at)
+
+    def residual_at(self, /, **coordinates: Any) -> dict[str, Tensor]:
+        """Each equation's residual at these coordinates, free of units."""
+
+        def relative(survey: Survey, x: Tensor) -> Tensor:
+            return survey.relative_at(survey.terms[0], points_at(x, {})).T
+
+        values = self._by_window(self._stacked(coordinates), relative)
+        return dict(zip(self.snapshots[0].survey.terms[0].labels, values.unbind(-1), strict=True))
+
+    def plot(self, /, **fixed: float) -> "Figure":
+        """The fields, the residual and the history. Past two coordinates, `fixed` picks a slice."""
+        from kan_fast.pinn.plots import plot_solution
+
+        return plot_solution(self, **fixed)
+
+    def _stacked(self, coordinates: dict[str, Any]) -> Tensor:
+        """(*, coordinates)."""
+        ranges = self.domain.ranges
+        if coordinates.keys() != ranges.keys():
+            raise TypeError(
+                f"a solution takes each of {', '.join(ranges)} by name, and was given "
+                f"{', '.join(coordinates) or 'none'}"
+            )
+        columns = {name: as_numbers(coordinates[name]) for name in ranges}
+        self.problem.check_inside(columns, "the solution was asked for")
+        device = next((c.device for c in columns.values() if not c.is_cpu), torch.device("cpu"))
+        return torch.stack([column.to(device) for column in broadcast(columns).values()], -1)
+
+    @torch.no_grad()
+    def _by_window(self, x: Tensor, evaluate: Callable[[Survey, Tensor], Tensor]) -> Tensor:
+        """`evaluate` maps points (N, coordinates) in a window to (N, columns)."""
+        surveys = [snapshot.survey for snapshot in self.snapshots]
+        rows = x.reshape(-1, x.shape[-1]).to(surveys[0].mean.device, copy=True)
+        owners = torch.zeros_like(rows[:, 0], dtype=torch.long)
+        if TIME in self.domain.ranges and TIME not in self.problem.periodic:
+            ends = rows.new_tensor([survey.network.ranges[TIME][1] for survey in surveys])
+            # A callback's solution holds its last state over the time that it has yet to reach.
+            times = rows[:, self.problem.names.coordinates.index(TIME)].clamp_(max=ends[-1])
+            owners = torch.bucketize(times.contiguous(), ends[:-1], right=True)
+        order = owners.argsort(stable=True)
+        groups = order.split(owners.bincount(minlength=len(surveys)).tolist())
+        pieces = [
+            evaluate(survey, rows[chunk])
+            for survey, group in zip(surveys, groups, strict=True)
+            for chunk in group.split(_CHUNK)
+            if len(chunk) or not len(rows)
+        ]
+        values = torch.cat(pieces)[order.argsort()]
+        return values.reshape(*x.shape[:-1], values.shape[1]).to(x.device)
+
+
+class Values:
+    """Coordinates, fields and derivatives by name, as float64 tensors computed on first use."""
+
+    def __init__(
+        self, names: Names, x: Tensor, partial_at: Callable[[tuple[int, ...]], Tensor]
+    ) -> None:
+        self._names, self._partial_at = names, cache(partial_at)
+        vars(self).update(zip(names.coordinates, x.clone().unbind(-1), strict=True))
+
+    def __getattr__(self, name: str) -> Tensor:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        number, partial = self._names.channel(name)
+        return self._partial_at(partial)[..., number].clone()

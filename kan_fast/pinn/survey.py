@@ -1,0 +1,114 @@
+"""A network's residuals on fresh points, free of units."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from kan_fast.ops.derivatives import derivatives
+from kan_fast.ops.taylor import Partial, closure
+from kan_fast.pinn.network import FieldNetwork
+from kan_fast.pinn.scaling import linearized, reach
+from kan_fast.pinn.terms import Points, Term, reader
+from kan_fast.training.knobs import K
+
+_LEAST_SPREAD = K("floor", 0.2)  # of a field's scale
+_LEAST_PROFILE = 0.1  # of its median, where an equation degenerates
+
+
+class Survey:
+    """Each residual is measured against its size: the sum, over the channels that it reads, of its
+    slope in the channel times the channel's typical magnitude. That is what has to cancel in it.
+
+    No field counts as larger than its `ceiling`, or a problem with no solution could shrink its
+    residuals by inflating its fields.
+    """
+
+    @torch.no_grad()
+    def __init__(
+        self, network: FieldNetwork, terms: Sequence[Term], pools: Sequence[Points], ceiling: Tensor
+    ) -> None:
+        self.network, self.terms, self.pools, self.ceiling = network, terms, pools, ceiling
+        firsts = [(column,) for column in range(len(network.ranges))]
+        inside = self._partials(pools[0], closure((*firsts, *[p for t in terms for p in t.wrt])))
+        mass = pools[0].mass
+        self.mean = mass @ inside[()]
+        self.spread = (mass @ (inside[()] - self.mean) ** 2).sqrt()
+        self.vanishing = self.spread < 1e-9 * network.scale  # constant fields, which have no scale
+        unit = torch.maximum(self.spread, _LEAST_SPREAD * network.scale)
+        typical = {
+            partial: torch.maximum(mass @ values.abs(), unit / reach(partial, network.ranges))
+            for partial, values in inside.items()
+        } | {(): unit}
+        # About how many radians the fields turn through, along half of each coordinate.
+        self.activity = [float((typical[p] / unit).max()) * reach(p, network.ranges) for p in firsts]
+        self.typical = {p: size * (ceiling / unit).clamp(max=1) for p, size in typical.items()}
+
+        self._levels: dict[Term, tuple[Tensor, Tensor]] = {}
+        self.relative: list[Tensor] = []  # for each term, (residuals, N)
+        self.bulk: list[Tensor] = []  # the same shape: the parts that hold derivatives, over the size
+        for term, pool in zip(terms, pools, strict=True):
+            self._measure(term, pool, inside if pool is pools[0] else self._partials(pool, term.wrt))
+        pairs = zip(self.relative, pools, strict=True)
+        squares = torch.cat([values.square() @ pool.mass for values, pool in pairs])
+        self.residuals: list[float] = squares.sqrt().nan_to_num(torch.inf, torch.inf).tolist()
+        self.score = math.hypot(*self.residuals)
+
+    @torch.no_grad()
+    def relative_at(self, term: Term, points: Points) -> Tensor:
+        """(residuals, N)."""
+        residuals = term.residuals(points, reader(self._partials(points, term.wrt)))
+        return residuals / self.sizes_at(term, points)
+
+    def sizes_at(self, term: Term, points: Points) -> Tensor:
+        """(residuals, N)."""
+        least, level = self._levels[term]
+        size = level * (self._profile(term, points) + least)
+        if K("local", 0) and term is self.terms[0]:
+            with torch.no_grad():
+                fetch = reader(self._partials(points, term.wrt))
+            values = {c: fetch(c) for c in term.channels}
+            steep = torch.stack([values[c].abs() * bool(c[1]) for c in term.channels])
+            size = size * self._local((linearized(term, points, values)[1].abs() * steep).sum(1) / size)
+        return size
+
+    def _local(self, bulk):
+        return (1 + bulk / K("knee", 1.0)) ** torch.tensor(K("local", 0), dtype=torch.float64).reshape(-1, 1)
+
+    def _measure(self, term: Term, pool: Points, found: dict[Partial, Tensor]) -> None:
+        values = {channel: reader(found)(channel) for channel in term.channels}
+        residuals, signed = linearized(term, pool, values)
+        slopes, profile = signed.abs().nan_to_num(0, 0), self._profile(term, pool)
+        ordered, order = profile.sort(1)
+        middle = (pool.mass[order].cumsum(1) < 0.5).sum(1, keepdim=True)
+        median = ordered.gather(1, middle)
+        least = _LEAST_PROFILE * median.where(median > 0, 1)
+        profile = profile + least
+        means = (slopes / profile[:, None]) @ pool.mass  # (residuals, channels)
+        level = (means @ self._magnitudes(term))[:, None]
+        level = level.where(level > 0, 1)
+        self._levels[term] = least, level
+        steep = torch.stack([values[channel].abs() * bool(channel[1]) for channel in term.channels])
+        self.relative.append(residuals / (level * profile))
+        self.bulk.append((slopes * steep).sum(1) / (level * profile))
+        if term is self.terms[0]:
+            self.slopes = means.copysign(signed.sign() @ pool.mass)  # each with its usual sign
+            if K("local", 0):
+                self.relative[-1] /= self._local(self.bulk[-1])
+
+    def _profile(self, term: Term, points: Points) -> Tensor:
+        """The size that each residual would have if the fields were alike everywhere. It follows
+        coefficients such as 1 / r, which would otherwise give a few points all the weight."""
+        alike = {
+            (field, partial): (self.typical[partial] / 2 + (0 if partial else self.mean))[field]
+            for field, partial in term.channels
+        }
+        values = {channel: value.expand(len(points.x)) for channel, value in alike.items()}
+        return self._magnitudes(term) @ linearized(term, points, values)[1].abs().nan_to_num(0, 0)
+
+    def _magnitudes(self, term: Term) -> Tensor:
+        return torch.stack([self.typical[partial][field] for field, partial in term.channels])
+
+    def _partials(self, points: Points, wrt: Sequence[Partial]) -> dict[Partial, Tensor]:
+        return dict(zip(wrt, derivatives(self.network, points.x, wrt), strict=True))

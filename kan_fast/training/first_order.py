@@ -1,0 +1,41 @@
+"""torch's optimisers on blocks of residuals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from kan_fast.training.least_squares import Block
+
+
+class FirstOrder:
+    """Gives a torch optimiser the interface of `LevenbergMarquardt`. Memory is that of one block."""
+
+    def __init__(self, optimiser: torch.optim.Optimizer) -> None:
+        self.optimiser = optimiser
+
+    def step(self, blocks: Sequence[Block]) -> float:
+        def loss() -> Any:
+            self.optimiser.zero_grad()
+            total = 0.0
+            for block in blocks:
+                part = block.residuals().square().sum()
+                part.backward(inputs=parameters)
+                total += float(part.detach())
+            return total
+
+        parameters = [weight for group in self.optimiser.param_groups for weight in group["params"]]
+        return float(self.optimiser.step(loss))
+
+
+def lbfgs(parameters: Sequence[torch.Tensor]) -> torch.optim.Optimizer:
+    """One iteration a step. torch's tolerances are absolute, and would stop it near a loss of 1e-9."""
+    return torch.optim.LBFGS(
+        parameters,
+        max_iter=1,
+        max_eval=25,
+        tolerance_grad=0,
+        tolerance_change=0,
+        history_size=50,
+        line_search_fn="strong_wolfe",
+    )
