@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from kan_fast.ops.jet import Jet, call_with_jet, refusal
+from kan_fast.ops.jet import Jet, call_with_jet, follow, refusal
 from kan_fast.ops.nested_autograd import by_autograd
 from kan_fast.ops.series import Channels, Run, Series
 from kan_fast.ops.tape import Tape
@@ -30,6 +30,24 @@ def derivatives(model: Model, x: Tensor, wrt: Sequence[Sequence[int]]) -> tuple[
         return ()
     found = by_taylor_mode(model, x, wanted)
     return by_autograd(model, x, wanted) if found is None else found
+
+
+def remembered(function: Model, x: Tensor, wrt: Sequence[Sequence[int]]) -> Model:
+    """A function with no weights, for use in many calls of `derivatives` at this `x` and `wrt`.
+
+    Its own derivatives are taken once, here.
+    """
+    partials = closure(checked_partials(x, wrt))
+    with torch.no_grad():
+        found = zip(partials, derivatives(function, x, partials), strict=True)
+        channels = {partial: c.contiguous() for partial, c in found if not partial or c.any()}
+
+    def recall(x: Tensor) -> Tensor:
+        if isinstance(x, Jet):
+            return follow(lambda series: Series(series.run, channels), x)
+        return function(x)
+
+    return recall
 
 
 def checked_partials(x: Tensor, wrt: Sequence[Sequence[int]]) -> Partials:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from kan_fast.ops.derivatives import by_taylor_mode, checked_partials
+from kan_fast.ops.derivatives import Model, by_taylor_mode, checked_partials
 from kan_fast.ops.nested_autograd import by_autograd, check_differentiable
 from kan_fast.ops.tape import Call, Tape
 
@@ -20,7 +20,7 @@ class Linearization(NamedTuple):
 
 
 def weight_jacobian(
-    model: nn.Module,
+    model: Model,
     x: Tensor,
     wrt: Sequence[Sequence[int]] = ((),),
     residuals: Residuals | None = None,
@@ -42,6 +42,8 @@ def weight_jacobian(
             f"{tuple(x.shape)} and {wrt!r}"
         )
     if parameters is None:
+        if not isinstance(model, nn.Module):
+            raise TypeError("a model that is not an nn.Module needs `parameters`")
         parameters = (parameter for parameter in model.parameters() if parameter.requires_grad)
     columns = _Columns(list(parameters))
     with torch.inference_mode(False), torch.enable_grad():

@@ -16,9 +16,10 @@ from kan_fast.training.knobs import K
 from kan_fast.training.levenberg_marquardt import LevenbergMarquardt
 
 HEADROOM = 10  # how many times larger than its data suggest a field may count as
-_TRIALS, _STEPS = 3, K("pilot", 8)
+_TRIALS, _ROUNDS, _STEPS = 3, 8, 4
 _CLOSE = 5  # a scale within this factor serves
 _MOST_SHRINK = 30
+_TRUSTED = 0.05  # the residual below which a trial tells the fields' scales apart
 
 
 def calibrated(run: Run, terms: Sequence[Term]) -> Survey:
@@ -26,7 +27,8 @@ def calibrated(run: Run, terms: Sequence[Term]) -> Survey:
 
     The first guess takes each field to vary once across the domain, so for a wavy one it is high.
     """
-    offset, scale = first_guess(terms, len(run.problem.fields), run.sampler)
+    offset, scale, least = first_guess(terms, len(run.problem.fields), run.sampler)
+    scale = scale.where(scale > 0, run.rough_scale)
     ceiling = HEADROOM * scale
     chosen = [run.settings.scales.get(field) for field in run.problem.fields]
     free = torch.tensor([pair is None for pair in chosen], device=run.device)
@@ -34,21 +36,24 @@ def calibrated(run: Run, terms: Sequence[Term]) -> Survey:
     for _ in range(_TRIALS):
         offset, scale = offset.where(free, given[0]), scale.where(free, given[1])
         survey = _trial(run, terms, offset, scale, ceiling.where(free, HEADROOM * scale))
+        if K('v', 0): print('trial', scale.numpy(), survey.spread.numpy(), survey.score, run.budget.elapsed)
         if not survey.score < torch.inf:  # a root or a logarithm may need a positive field
             offset, scale = offset + scale * (offset == 0), scale / 3
             continue
-        ratio = survey.spread / scale
+        ratio = torch.maximum(survey.spread, least / 2) / scale
+        if survey.score > _TRUSTED:  # a field that has yet to stir would be pinned by a small scale
+            ratio = ratio.max().expand_as(ratio)
         settled = (ratio * _CLOSE > 1) & (ratio < _CLOSE) & ((survey.mean - offset).abs() < _CLOSE * scale)
-        if (settled | ~free | survey.vanishing).all() or run.budget.spent > 0.2:
+        if (settled | ~free | survey.vanishing).all() or survey.score > K('clueless', 0.5) or run.budget.spent > 0.2:
             break
-        offset, scale = survey.mean, survey.spread.clamp(min=scale / _MOST_SHRINK)
+        offset, scale = survey.mean, scale * ratio.clamp(min=1 / _MOST_SHRINK)
     return survey
 
 
 def _trial(run: Run, terms: Sequence[Term], offset: Tensor, scale: Tensor, ceiling: Tensor) -> Survey:
     ladder = run.ladder_of("chebyshev")
     body = run.build(ladder, 0).to(run.device)
-    network = FieldNetwork(body, terms[0].parts[0], run.problem.periodic, offset, scale)
+    network = FieldNetwork(body, terms[0].parts[0], run.layout, offset, scale)
     counts = point_counts(terms, interior_count(terms[0], network.size) // 2)
 
     collocation = Collocation(run.sampler, {})
@@ -57,8 +62,12 @@ def _trial(run: Run, terms: Sequence[Term], offset: Tensor, scale: Tensor, ceili
         return Survey(network, terms, collocation.pools(terms, [2 * n for n in counts]), ceiling)
 
     optimiser = LevenbergMarquardt(network.weights(), ladder.metric(body), run.workspace)
-    for _ in range(2):
-        blocks = in_blocks(network, collocation.renewed(surveyed(), counts, True))
-        for _ in range(_STEPS // 2):
+    survey = surveyed()
+    for _ in range(_ROUNDS):
+        blocks = in_blocks(network, collocation.renewed(survey, counts, True))
+        for _ in range(_STEPS):
             optimiser.step(blocks)
-    return surveyed()
+        before, survey = survey, surveyed()
+        if survey.score < _TRUSTED or (survey.score < 0.5 and (survey.spread / before.spread).log().abs().max() < 0.4) or run.budget.spent > 0.2:
+            break
+    return survey

@@ -59,8 +59,9 @@ class Collocation:
                 density.follow(points.unit, share)
                 points = self._renewed(term, points, share, counts[number])
             weight = points.mass.sqrt() / survey.sizes_at(term, points)
-            for row, label in zip(weight, term.labels, strict=True):
-                row *= self._weights.get(label, 1) * (_CONDITION_WEIGHT if number else 1)
+            misses = (survey.relative[number].square() @ survey.pools[number].mass).sqrt().tolist()
+            for row, label, miss in zip(weight, term.labels, misses, strict=True):
+                row *= self._weights.get(label, 1) * (max(_CONDITION_WEIGHT, K("boost", 10) * min(1, miss) ** 0.5) if number else 1)
             pieces.append(Piece(term, points, weight))
         return pieces
 

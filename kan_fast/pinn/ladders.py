@@ -13,6 +13,13 @@ from kan_fast.layers.linear import KANLinear
 from kan_fast.training.knobs import K
 
 
+class Task(NamedTuple):
+    inputs: int
+    outputs: int
+    order: int  # of the equations
+    degree: float  # that their data have
+
+
 class Rung(NamedTuple):
     depth: int  # hidden layers
     width: int
@@ -20,10 +27,10 @@ class Rung(NamedTuple):
     later: int = 0  # the degree on the other edges
 
 
-_DEEP = [Rung(K("depth", 3), *r) for r in K("ladder", [(4, 8, 3), (5, 16, 3), (6, 26, 3), (7, 38, 4), (9, 50, 4), (12, 64, 4), (16, 80, 5)])]
+_DEEP = [Rung(K("depth", 3), *r) for r in K("ladder", [(4, 10, 4), (5, 20, 4), (6, 30, 4), (7, 40, 4), (9, 50, 4), (12, 60, 4), (16, 80, 5)])]
 # With one input, one layer is linear in its weights and converges in a few steps.
 _SHALLOW = [Rung(0, 0, degree) for degree in (48, 96, 160, 250)]
-_GAIN, _BIAS, _NOISE, _LAST = K("gain", 0.6), K("bias", 0.15), 0.1, 0.1  # of the starting curves
+_GAIN, _BIAS, _NOISE, _LAST = K("gain", 0.75), K("bias", 0.15), 0.1, 0.1  # of the starting curves
 _ROUGHNESS = K("rough", 3)  # a coefficient resists change as this power of its degree
 
 
@@ -63,10 +70,11 @@ class Ladder:
         return None
 
 
-def ladder_for(model: str | nn.Module, inputs: int, outputs: int) -> Ladder:
+def ladder_for(model: str | nn.Module, task: Task) -> Ladder:
+    inputs, outputs = task[:2]
     if isinstance(model, nn.Module):
         return _Given(model, inputs, outputs)
-    return _MLPs(inputs, outputs) if model == "mlp" else _KANs(_BASES[model], inputs, outputs)
+    return _MLPs(inputs, outputs) if model == "mlp" else _KANs(_BASES[model], task)
 
 
 def _widths(inputs: int, width: int, depth: int, outputs: int) -> list[int]:
@@ -74,14 +82,19 @@ def _widths(inputs: int, width: int, depth: int, outputs: int) -> list[int]:
 
 
 class _KANs(Ladder):
-    def __init__(self, basis: Callable[[int, bool], bases.Basis], inputs: int, outputs: int) -> None:
-        self._basis, self._inputs, self._outputs = basis, inputs, outputs
-        self.rungs = _SHALLOW + _DEEP if inputs == 1 else _DEEP
+    def __init__(self, basis: Callable[[int, bool], bases.Basis], task: Task) -> None:
+        self._basis, self._task = basis, task
+        share = min(2 / task.inputs, 1) ** 0.8  # more inputs get a lower degree each
+        deep = [
+            rung._replace(first=round(max(rung.first * share, task.degree * (1.15 + n / 5) + 2)))
+            for n, rung in enumerate(_DEEP)
+        ]
+        self.rungs = _SHALLOW + deep if task.inputs == 1 else deep
 
     def build(self, rung: int) -> nn.Module:
         depth, width, first, later = self.rungs[rung]
         stages: list[nn.Module] = []
-        for n, pair in enumerate(pairwise(_widths(self._inputs, width, depth, self._outputs))):
+        for n, pair in enumerate(pairwise(_widths(self._task.inputs, width, depth, self._task.outputs))):
             basis = self._basis(later if n else first, n > 0)
             if n and not getattr(basis, "squash", False):
                 stages.append(nn.Tanh())
@@ -111,7 +124,9 @@ class _KANs(Ladder):
                 if isinstance(layer.basis, bases.Polynomial):
                     degrees = torch.arange(layer.basis.size).clamp(min=1)
                     peaks = _at_nodes(layer.basis).abs().amax(0)
-                    piece *= (degrees**_ROUGHNESS * peaks**2).to(piece)[:, None]
+                    knee = max(self._task.degree * K('n0', 0.4), 1) if layer is body[0] else 1
+                    power = _ROUGHNESS + K('per', 2) * max(self._task.order - 2, 0)
+                    piece *= ((degrees / knee).clamp(min=1) ** power * peaks**2).to(piece)[:, None]
                 pieces.append(piece.flatten())
         return torch.cat(pieces)
 

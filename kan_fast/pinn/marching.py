@@ -13,6 +13,7 @@ from kan_fast.pinn.calibration import HEADROOM, calibrated
 from kan_fast.pinn.domain import Range
 from kan_fast.pinn.names import TIME
 from kan_fast.pinn.network import FieldNetwork
+from kan_fast.pinn.resolution import degree_of_data
 from kan_fast.pinn.run import Run, StopError
 from kan_fast.pinn.stiffness import radians_in_time
 from kan_fast.pinn.terms import Term
@@ -21,9 +22,9 @@ from kan_fast.pinn.window import Window
 from kan_fast.training.knobs import K
 
 _TRAPPED = K("trapped", 3e-3)  # above this residual, a window may hold a wrong solution
-_SETTLED = K("settled", 1e-5)  # below this, it is left for the later sweeps
+_SETTLED = K("settled", 1e-6)  # below this, it is left for the later sweeps
 _SETTLED_SHALLOW = 1e-8
-_RADIANS = K("radians", 6)  # in half a window, which a small network follows with ease
+_RADIANS = K("radians", 4)  # in half a window, which a small network follows with ease
 _SHORTEST = 1e-10  # of the whole time
 
 
@@ -39,16 +40,25 @@ def march(run: Run, windows: list[Window]) -> None:
         length = stop - start
         window = open_window(run, (start, stop), windows[-1] if windows else None)
         radians = radians_in_time(window.best.survey, time)
-        if not (windows or fixed or failures) and radians > 3 * _RADIANS:
+        if not window.is_shallow:
+            forced = degree_of_data(window.terms, [TIME], window.network.offset, run.sampler)
+            radians = max(radians, forced / 3)
+        if not (windows or fixed or failures) and radians > (3 if window.is_shallow else 1.8) * _RADIANS:
             length *= max(_RADIANS / radians, 1e-3)
             failures.append(math.inf)
             continue
         windows.append(window)
-        _settle(window, (1 - run.budget.spent) * length / (end - start))
+        # Where little happens in time, the trouble lies in space, and a shorter window has it too.
+        busy = not fixed and (radians > _RADIANS / 2 or not run.problem.domain.space)
+        if window.is_shallow:
+            _settle_shallow(window)
+        else:  # the first has no earlier network to start from
+            share = (1 - run.budget.spent) * length / (end - start)
+            _settle(window, min(share * (K("firstshare", 1.5) if len(windows) == 1 else K("latershare", 0.7)), 0.5), busy)
         if K("v", 0): print(f"window {start:.4g} +{length:.3g} rad {radians:.1f} act {window.best.survey.activity[time]:.1f} rung {window.rung} rounds {window.rounds} res {window.residual:.1e} at {run.budget.elapsed:.1f}")
         if length < shortest and window.residual > _TRAPPED:
             raise StopError(f"stalled at {TIME} = {start:.6g}, where the solution may blow up")
-        if not fixed and length >= shortest and _should_split(windows, failures, radians, time):
+        if not fixed and length >= shortest and _should_split(windows, busy):
             failures.append(windows.pop().residual)
             length /= 4 if window.residual > _TRAPPED else 2
             continue
@@ -62,19 +72,17 @@ def open_window(run: Run, times: Range, previous: Window | None) -> Window:
         return first_window(run, terms_within(run.problem, run.terms, times, None))
     before = previous.best.survey
     terms = terms_within(run.problem, run.terms, times, before.network)
-    if before.vanishing.all():
-        return first_window(run, terms)
     with torch.no_grad():
         state = before.network(run.sampler.draw(terms[-1], 256).x)
     # Scales never fall, so that a field that has died away is not chased into the rounding.
-    scale = torch.maximum(before.network.scale, before.spread)
+    scale = torch.maximum(before.network.scale, before.spread).where(~before.vanishing, run.rough_scale)
     rung = 0 if previous.is_shallow else previous.best.rung
-    if K("warm", 0) and not previous.is_shallow:
+    if K("warm", 1) and not previous.is_shallow:
         body, offset, scale = copy.deepcopy(before.network.body), before.network.offset, before.network.scale
     else:
         rung = max(rung - 1, 0)
         body, offset = run.build(run.ladder, rung), state.mean(0)
-    network = FieldNetwork(body, terms[0].parts[0], run.problem.periodic, offset, scale)
+    network = FieldNetwork(body, terms[0].parts[0], run.layout, offset, scale)
     return Window(run, terms, network, rung, torch.maximum(previous.ceiling, HEADROOM * scale))
 
 
@@ -88,38 +96,38 @@ def first_window(run: Run, terms: list[Term]) -> Window:
     return Window(run, terms, network, rung, trial.ceiling)
 
 
-def _settle(window: Window, share: float) -> None:
-    run = window.run
-    patience = run.budget.spent + share / 2
-    goal = run.goal if window.is_shallow else max(run.goal, _SETTLED)
-    if window.is_shallow:
-        while window.residual > 10 * goal if False else window.residual > max(goal, 1e-10):
-            window.train()
-            if window.gain(1) < 2 and not (window.rung == 0 and 1e-9 < window.residual < _TRAPPED and window.grow(1)):
-                return
-        return
-    while window.residual > goal:
+def _settle_shallow(window: Window) -> None:
+    while window.residual > max(window.run.goal, _SETTLED_SHALLOW / 100):
         window.train()
-        enough = window.residual < _TRAPPED / 10
-        if enough and run.budget.spent > patience:
+        if window.gain(1) < 2:
+            lacks_degree = window.rung == 0 and _SETTLED_SHALLOW / 10 < window.residual < _TRAPPED
+            if not (lacks_degree and window.grow(1)):
+                return
+
+
+def _settle(window: Window, share: float, busy: bool) -> None:
+    """Train for this share of the budget, unless the window is done sooner or is trapped."""
+    budget = window.run.budget
+    until = budget.spent + share
+    while window.residual > max(window.run.goal, _SETTLED):
+        window.train()
+        trapped = window.residual > _TRAPPED
+        if not trapped and budget.spent > until:
             return
-        if window.stalled and (enough or window.rung >= K("toprung", 2) or not window.grow(max(share, 0.2))):
+        if not window.stalled:
+            continue
+        if trapped and busy and (window.residual > 10 * _TRAPPED or window.rung >= 2):
+            return
+        if not window.grow(max(share, 0.2 * trapped)) and (trapped or window.gain(10) < 1.5):
             return
 
 
-def _should_split(windows: list[Window], failures: list[float], radians: float, time: int) -> bool:
+def _should_split(windows: list[Window], busy: bool) -> bool:
     window = windows[-1]
-    residual = window.residual
     if window.is_shallow:
-        return residual > max(_SETTLED_SHALLOW, window.run.goal)
-    if residual < _TRAPPED:
-        return residual > 30 * _SETTLED and window.best.survey.activity[time] > _RADIANS
-    if not window.run.problem.domain.space:
-        return True
-    # The trouble may lie in space, or in a corner where two conditions disagree.
-    no_better = len(failures) > 1 and residual > failures[-2] / 2 and radians < _RADIANS
-    as_before = len(windows) > 1 and residual < 2 * windows[-2].residual
-    return not (no_better or as_before)
+        return window.residual > max(_SETTLED_SHALLOW, window.run.goal)
+    as_before = len(windows) > 1 and window.residual < 2 * windows[-2].residual
+    return busy and window.residual > max(_TRAPPED, window.run.goal) and not as_before
 
 
 def _stretch(window: Window, was_split: bool, time: int) -> float:

@@ -1,48 +1,83 @@
 """The network that stands for the fields."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from kan_fast.pinn.domain import Ranges
+from kan_fast.training.knobs import K
+
+_CORNER_REACH = K("rho", 0.1)  # of a range: where nearness is half its greatest
+_TINY = 1e-12  # keeps the direction defined at the corner itself
+
+
+class Corner(NamedTuple):
+    columns: tuple[int, ...]  # the two coordinates
+    sides: tuple[int, ...]  # for each, 0 at its low end and 1 at its high
+
+
+class Layout(NamedTuple):
+    """What a body's inputs are, apart from the coordinates mapped to [-1, 1]."""
+
+    periodic: tuple[str, ...]  # each gives its sine and cosine instead
+    corners: tuple[Corner, ...] = ()  # each adds the direction from it and the nearness to it
+
+    def inputs(self, ranges: Ranges) -> int:
+        return len(ranges) + len(self.periodic) + 2 * len(self.corners)
 
 
 class FieldNetwork(nn.Module):
-    """Coordinates to fields, both in the user's units, around a `body` that is free of units.
+    """Coordinates to fields, both in the user's units, around a `body` that is free of units."""
 
-    The body gets each coordinate mapped to [-1, 1], and a periodic one as its sine and cosine.
-    """
-
-    stretch: Tensor
-    shift: Tensor
-    angles: Tensor
     offset: Tensor
     scale: Tensor
 
     def __init__(
-        self, body: nn.Module, ranges: Ranges, periodic: Sequence[str], offset: Tensor, scale: Tensor
+        self, body: nn.Module, ranges: Ranges, layout: Layout, offset: Tensor, scale: Tensor
     ) -> None:
         super().__init__()
-        self.body, self.ranges, self.periodic = body, ranges, tuple(periodic)
-        inputs = []  # (column, stretch, shift, whether it is an angle)
-        for column, (name, (low, high)) in enumerate(ranges.items()):
-            stretch = (torch.pi if name in periodic else 1) * 2 / (high - low)
-            for phase in (0, torch.pi / 2) if name in periodic else (0,):
-                inputs.append((column, stretch, phase - stretch * (low + high) / 2, name in periodic))
-        columns, stretches, shifts, angles = offset.new_tensor(inputs).T
-        picks = nn.functional.one_hot(columns.long(), len(ranges))
-        self.register_buffer("stretch", picks * stretches[:, None])
-        self.register_buffer("shift", shifts.clone())
-        self.register_buffer("angles", angles.bool())
+        self.body, self.ranges, self.layout = body.to(offset.device), ranges, layout
         self.register_buffer("offset", offset)
         self.register_buffer("scale", scale)
 
     def forward(self, x: Tensor) -> Tensor:
-        z = nn.functional.linear(x, self.stretch, self.shift)
-        if self.periodic:
-            z = z * ~self.angles + z.sin() * self.angles
-        return self.body(z) * self.scale + self.offset
+        return self.fields(self.inputs(x))
+
+    def fields(self, inputs: Tensor) -> Tensor:
+        return self.body(inputs) * self.scale + self.offset
+
+    def inputs(self, x: Tensor) -> Tensor:
+        """(N, `layout.inputs`), each in [-1, 1]."""
+        centred = self._shares(x) * 2 - 1
+        if self.layout == Layout(()):
+            return centred
+        columns = []
+        for name, column in zip(self.ranges, centred.unbind(1), strict=True):
+            periodic = name in self.layout.periodic
+            columns += [(column * torch.pi).sin(), (column * torch.pi).cos()] if periodic else [column]
+        for across, apart in self._from_corners(x):
+            columns += [2 * across / apart - 1, 2 * _CORNER_REACH / (apart + _CORNER_REACH) - 1]
+        return torch.stack(columns, 1)
+
+    def steepness(self, x: Tensor) -> Tensor:
+        """(N,): how many times steeper than elsewhere the corners make the fields."""
+        return sum((K("rho2", 0.03) / apart for _, apart in self._from_corners(x)), torch.ones_like(x[:, 0]))
+
+    def _shares(self, x: Tensor) -> Tensor:
+        low, high = self.offset.new_tensor(list(self.ranges.values())).T
+        return (x - low) / (high - low)
+
+    def _from_corners(self, x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each corner, the distance from its first face, and the sum of those from both."""
+        shares = self._shares(x).unbind(1) if self.layout.corners else ()
+        for columns, sides in self.layout.corners:
+            across, along = (
+                (1 - shares[column] if side else shares[column]) + _TINY
+                for column, side in zip(columns, sides, strict=True)
+            )
+            yield across, across + along
 
     def weights(self) -> list[Tensor]:
         return [weight for weight in self.parameters() if weight.requires_grad]

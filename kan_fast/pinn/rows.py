@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kan_fast.ops.derivatives import derivatives
+from kan_fast.ops.derivatives import derivatives, remembered
 from kan_fast.ops.jacobian import weight_jacobian
 from kan_fast.pinn.network import FieldNetwork
 from kan_fast.pinn.terms import Points, Term, reader
@@ -30,13 +30,18 @@ class Rows:
         self.weight = torch.cat([piece.weight for piece in pieces], 1)
         self.wrt = sorted({partial for piece in pieces for partial in piece.term.wrt})
         self.rows = self.weight.numel()
+        self._inputs = remembered(network.inputs, self.x, self.wrt)
 
     def residuals(self) -> Tensor:
-        return self._weighted(*derivatives(self.network, self.x, self.wrt)).T.flatten()
+        return self._weighted(*derivatives(self._fields, self.x, self.wrt)).T.flatten()
 
     def linearize(self, jacobian: Tensor) -> Tensor:
-        found = weight_jacobian(self.network, self.x, self.wrt, self._weighted, out=jacobian)
+        weights = self.network.weights()
+        found = weight_jacobian(self._fields, self.x, self.wrt, self._weighted, weights, jacobian)
         return found.values.flatten()
+
+    def _fields(self, x: Tensor) -> Tensor:
+        return self.network.fields(self._inputs(x))
 
     def _weighted(self, *partials: Tensor) -> Tensor:
         found, values, first = dict(zip(self.wrt, partials, strict=True)), [], 0

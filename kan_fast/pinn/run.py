@@ -6,9 +6,15 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from kan_fast.pinn.ladders import Ladder, ladder_for
+from kan_fast.training.knobs import K
+from kan_fast.pinn.corners import jumping_corners
+from kan_fast.pinn.ladders import Ladder, Task, ladder_for
+from kan_fast.pinn.names import TIME
+from kan_fast.pinn.resolution import degree_of_data
+from kan_fast.pinn.network import Layout
 from kan_fast.pinn.problem import Problem
 from kan_fast.pinn.sampling import Sampler
+from kan_fast.pinn.scaling import first_guess
 from kan_fast.pinn.settings import Settings
 from kan_fast.pinn.statement import terms_of
 from kan_fast.training.budget import Budget, Stopwatch
@@ -40,6 +46,16 @@ class Run:
             if unknown := getattr(settings, option).keys() - set(known):
                 raise ValueError(f"{option} names {sorted(unknown)}; choose from {list(known)}")
         self.sampler = Sampler(seed, problem.periodic, device)
+        offset, scale, _ = first_guess(self.terms, len(problem.fields), self.sampler)
+        # For a field that gives no sign of its scale yet, as before a load is switched on.
+        self.rough_scale = scale.where(scale > 0, offset.abs().where(offset != 0, 1))
+        self.layout = Layout(problem.periodic)
+        if isinstance(settings.model, str) and K("corners", 1):  # the inputs of a user's model are fixed
+            found = jumping_corners(problem.domain, self.terms[1:], offset, self.rough_scale, self.sampler)
+            self.layout = Layout(problem.periodic, found)
+        still = [name for name in problem.domain.ranges if name != TIME]  # windows deal with time
+        self._degree = degree_of_data(self.terms, still, offset, self.sampler)
+        if K("v", 0): print("degree", self._degree)
         self.ladder = self.ladder_of(settings.model)
         self.workspace, self.clock = Workspace(), Stopwatch()
         self.history: list[Record] = []
@@ -48,8 +64,9 @@ class Run:
         self.goal = max(_FLOOR, (settings.tolerance or 0) / 2)
 
     def ladder_of(self, model: str | nn.Module) -> Ladder:
-        inputs = len(self.problem.domain.ranges) + len(self.problem.periodic)
-        return ladder_for(model, inputs, len(self.problem.fields))
+        order = max(len(partial) for partial in self.terms[0].wrt)
+        inputs = self.layout.inputs(self.problem.domain.ranges)
+        return ladder_for(model, Task(inputs, len(self.problem.fields), order, self._degree))
 
     def build(self, ladder: Ladder, rung: int) -> nn.Module:
         """A new body, from this run's seed; torch's own generator is left as it was."""

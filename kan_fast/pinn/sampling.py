@@ -12,7 +12,7 @@ from kan_fast.pinn.terms import Points, Term, joined
 from kan_fast.training.knobs import K
 
 _BINS = K("bins", 48)
-_GRADING = K("grade", 0.8)  # 1 gives Chebyshev's points, 0 even ones
+_GRADING = K("grade", 0.3)  # 1 gives Chebyshev's points, 0 even ones
 _INERTIA = K("inertia", 0.6)  # the share of a density that one look at the residuals leaves
 
 
@@ -64,9 +64,8 @@ class Sampler:
         share, pieces = -(-count // len(term.parts)), []
         for number, part in enumerate(term.parts):
             x, mass, unit = self._on_part(part, share, density)
-            normal = term.normals[number] if term.normals else {}
-            given = {f"normal.{name}": torch.full_like(mass, n) for name, n in normal.items()}
-            pieces.append(Points(x, mass / (mass.sum() * len(term.parts)), given, unit))
+            mass = mass / (mass.sum() * len(term.parts))
+            pieces.append(term.points_on(number, x)._replace(mass=mass, unit=unit))
         points = joined(pieces).to(self.device)
         if term.annotate is not None:
             points.given.update(term.annotate(points.x))

@@ -1,14 +1,15 @@
 """Takes the units out of a problem: the size of each field, and of each residual."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from kan_fast.ops.taylor import Partial
 from kan_fast.pinn.domain import Ranges
-from kan_fast.pinn.names import Channel
+from kan_fast.pinn.point import Fetch
 from kan_fast.pinn.sampling import Sampler
 from kan_fast.pinn.terms import Points, Term
 
@@ -21,10 +22,10 @@ def reach(partial: Partial, ranges: Ranges) -> float:
     return prod(halves[column] for column in partial)
 
 
-def linearized(term: Term, points: Points, values: Mapping[Channel, Tensor]) -> tuple[Tensor, Tensor]:
+def linearized(term: Term, points: Points, fetch: Fetch) -> tuple[Tensor, Tensor]:
     """Residuals (residuals, N), and their slopes in the term's channels (residuals, channels, N)."""
     with torch.enable_grad():
-        leaves = {c: values[c].detach().clone().requires_grad_() for c in term.channels}
+        leaves = {c: fetch(c).detach().clone().requires_grad_() for c in term.channels}
         residuals = term.residuals(points, leaves.__getitem__)
         slopes = [
             torch.autograd.grad(
@@ -35,13 +36,21 @@ def linearized(term: Term, points: Points, values: Mapping[Channel, Tensor]) -> 
     return residuals.detach(), torch.stack([torch.stack(row) for row in slopes])
 
 
-def first_guess(terms: Sequence[Term], fields: int, sampler: Sampler) -> tuple[Tensor, Tensor]:
-    """Each field's offset and scale, from how far constant fields miss the terms."""
+class Guess(NamedTuple):
+    """(fields,) each. A scale is zero where the terms give no sign of one."""
+
+    offset: Tensor
+    scale: Tensor
+    least: Tensor  # the scale that conditions on the field's own values call for
+
+
+def first_guess(terms: Sequence[Term], fields: int, sampler: Sampler) -> Guess:
+    """From how far constant fields miss the terms."""
     probes = [_Probe(term, terms[0].parts[0], fields, sampler) for term in terms]
     offset = _offsets(probes[1:], fields, sampler.device)
-    scale = _scales(probes, offset, torch.zeros_like(offset))
+    scale, _ = _scales(probes, offset, torch.zeros_like(offset))
     # Terms such as u u_x have no slope on a constant field, so look again on one that varies.
-    return offset, _scales(probes, offset, scale)
+    return Guess(offset, *_scales(probes, offset, scale))
 
 
 class _Probe:
@@ -57,7 +66,7 @@ class _Probe:
     def at(self, offset: Tensor, ripple: Tensor) -> tuple[Tensor, Tensor]:
         levels, ripples = self.is_value * (self.spread @ offset), self.spread @ ripple
         values = levels[:, None] + ripples[:, None] * self.noise
-        found = linearized(self.term, self.points, dict(zip(self.term.channels, values, strict=True)))
+        found = linearized(self.term, self.points, lambda c: values[self.term.channels.index(c)])
         return found[0].nan_to_num(0, 0, 0), found[1].nan_to_num(0, 0, 0)
 
     def sensitivity(self, slopes: Tensor) -> Tensor:
@@ -84,7 +93,7 @@ def _offsets(conditions: Sequence[_Probe], fields: int, device: torch.device) ->
     return offset.nan_to_num(0, 0, 0).where(offset.abs() > 1e-100, 0)
 
 
-def _scales(probes: Sequence[_Probe], offset: Tensor, ripple: Tensor) -> Tensor:
+def _scales(probes: Sequence[_Probe], offset: Tensor, ripple: Tensor) -> tuple[Tensor, Tensor]:
     misses = torch.cat([p.at(offset, 0 * offset)[0].square().mean(1).sqrt() for p in probes])
     sensitivity = torch.cat([p.sensitivity(p.at(offset, ripple)[1]) for p in probes])
     involved = sensitivity > 0  # (all residuals, fields)
@@ -101,4 +110,5 @@ def _scales(probes: Sequence[_Probe], offset: Tensor, ripple: Tensor) -> Tensor:
         rest = torch.maximum(misses, (sensitivity * scale).amax(1))[:, None]
         balances = torch.where(involved & (rest > 0), (rest / sensitivity).log(), torch.nan)
         scale = scale.where(scale > 0, balances.nanmean(0).exp().nan_to_num(0))
-    return scale.where(scale > 0, offset.abs().where(offset != 0, 1))
+    on_values = [not any(p for _, p in uses) for probe in probes for uses in probe.term.uses]
+    return scale, (alone * alone.new_tensor(on_values)[:, None]).amax(0)

@@ -12,7 +12,7 @@ from kan_fast.pinn.time_windows import is_initial_value, terms_within
 from kan_fast.pinn.window import Window
 from kan_fast.training.knobs import K
 
-_THIN, _MILD = K("thin", 0.02), K("mild", 0.1)  # shares of the highest derivatives in an equation
+_THIN, _MILD = K("thin", 0.005), K("mild", 0.1)  # shares of the highest derivatives in an equation
 _EASED_GOAL, _EASED_STEP = K("eased", 1e-3), K("easestep", 3)
 _NEAR_ROUNDING = 1e-10
 
@@ -60,6 +60,7 @@ def _ease_into(window: Window) -> None:
     if K("v", 0): print("share", share)
     if share > _THIN:
         return
+    equations = replace(equations, layered=True)
 
     def eased() -> list[Term]:
         return [replace(equations, factors=dict.fromkeys(highest, factor)), *conditions]
@@ -78,6 +79,7 @@ def _ease_into(window: Window) -> None:
                 break
             stage.retarget(eased())
     finally:
+        window.terms = [equations, *conditions]
         window.adopt(stage.network, stage.rung)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from kan_fast.ops.derivatives import derivatives
 from kan_fast.ops.taylor import Partial, closure
 from kan_fast.pinn.network import FieldNetwork
+from kan_fast.pinn.point import Fetch
 from kan_fast.pinn.scaling import linearized, reach
 from kan_fast.pinn.terms import Points, Term, reader
 from kan_fast.training.knobs import K
@@ -61,24 +62,18 @@ class Survey:
         residuals = term.residuals(points, reader(self._partials(points, term.wrt)))
         return residuals / self.sizes_at(term, points)
 
+    @torch.no_grad()
     def sizes_at(self, term: Term, points: Points) -> Tensor:
         """(residuals, N)."""
         least, level = self._levels[term]
         size = level * (self._profile(term, points) + least)
-        if K("local", 0) and term is self.terms[0]:
-            with torch.no_grad():
-                fetch = reader(self._partials(points, term.wrt))
-            values = {c: fetch(c) for c in term.channels}
-            steep = torch.stack([values[c].abs() * bool(c[1]) for c in term.channels])
-            size = size * self._local((linearized(term, points, values)[1].abs() * steep).sum(1) / size)
+        if term.layered:
+            fetch = reader(self._partials(points, term.wrt))
+            size = _tempered(size, _steep_parts(term, fetch, linearized(term, points, fetch)[1]))
         return size
 
-    def _local(self, bulk):
-        return (1 + bulk / K("knee", 1.0)) ** torch.tensor(K("local", 0), dtype=torch.float64).reshape(-1, 1)
-
     def _measure(self, term: Term, pool: Points, found: dict[Partial, Tensor]) -> None:
-        values = {channel: reader(found)(channel) for channel in term.channels}
-        residuals, signed = linearized(term, pool, values)
+        residuals, signed = linearized(term, pool, reader(found))
         slopes, profile = signed.abs().nan_to_num(0, 0), self._profile(term, pool)
         ordered, order = profile.sort(1)
         middle = (pool.mass[order].cumsum(1) < 0.5).sum(1, keepdim=True)
@@ -89,13 +84,11 @@ class Survey:
         level = (means @ self._magnitudes(term))[:, None]
         level = level.where(level > 0, 1)
         self._levels[term] = least, level
-        steep = torch.stack([values[channel].abs() * bool(channel[1]) for channel in term.channels])
-        self.relative.append(residuals / (level * profile))
-        self.bulk.append((slopes * steep).sum(1) / (level * profile))
+        size, steep = level * profile, _steep_parts(term, reader(found), signed)
+        self.relative.append(residuals / (_tempered(size, steep) if term.layered else size))
+        self.bulk.append(steep / size)
         if term is self.terms[0]:
             self.slopes = means.copysign(signed.sign() @ pool.mass)  # each with its usual sign
-            if K("local", 0):
-                self.relative[-1] /= self._local(self.bulk[-1])
 
     def _profile(self, term: Term, points: Points) -> Tensor:
         """The size that each residual would have if the fields were alike everywhere. It follows
@@ -105,10 +98,23 @@ class Survey:
             for field, partial in term.channels
         }
         values = {channel: value.expand(len(points.x)) for channel, value in alike.items()}
-        return self._magnitudes(term) @ linearized(term, points, values)[1].abs().nan_to_num(0, 0)
+        slopes = linearized(term, points, values.__getitem__)[1].abs().nan_to_num(0, 0)
+        return self._magnitudes(term) @ slopes * self.network.steepness(points.x) ** (K("ke", 1.5) if term is self.terms[0] else K("kb", 0.5))
 
     def _magnitudes(self, term: Term) -> Tensor:
         return torch.stack([self.typical[partial][field] for field, partial in term.channels])
 
     def _partials(self, points: Points, wrt: Sequence[Partial]) -> dict[Partial, Tensor]:
         return dict(zip(wrt, derivatives(self.network, points.x, wrt), strict=True))
+
+
+def _steep_parts(term: Term, fetch: Fetch, slopes: Tensor) -> Tensor:
+    """(residuals, N): the size at each point of the parts that hold derivatives."""
+    derived = torch.stack([fetch(channel) * bool(channel[1]) for channel in term.channels])
+    return (slopes * derived).abs().nan_to_num(0, 0).sum(1)
+
+
+def _tempered(size: Tensor, steep: Tensor) -> Tensor:
+    """With this size a layer costs the same however thin it is. Otherwise training would rather
+    leave it out, and break the boundary condition."""
+    return size * (1 + steep / size).sqrt()

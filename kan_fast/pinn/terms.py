@@ -48,6 +48,11 @@ def reader(found: Mapping[Partial, Tensor], rows: slice = slice(None)) -> Fetch:
     return lambda channel: found[channel[1]][rows, channel[0]]
 
 
+def constant(levels: Tensor, count: int) -> Fetch:
+    """Fetches the channels of fields that have these values everywhere."""
+    return lambda channel: (levels[channel[0]] * (not channel[1])).expand(count)
+
+
 @dataclass(frozen=True, eq=False)
 class Term:
     """One function of `p`, where it holds, and what it reads."""
@@ -62,6 +67,7 @@ class Term:
     differentiable: bool = False  # whether it calls `p.diff`
     uses: tuple[frozenset[Channel], ...] = ()  # what each of its residuals depends on
     channels: tuple[Channel, ...] = ()  # all that it reads
+    layered: bool = False  # whether its solution has thin layers
     factors: dict[Channel, float] = field(default_factory=dict)  # on channels, to ease a problem
 
     @cached_property
@@ -72,6 +78,11 @@ class Term:
     def labels(self) -> list[str]:
         count = len(self.uses)
         return [self.name if count == 1 else f"{self.name} [{n}]" for n in range(count)]
+
+    def points_on(self, number: int, x: Tensor) -> Points:
+        """Points on one of the parts, with its normal."""
+        normal = self.normals[number] if self.normals else {}
+        return points_at(x, {f"normal.{k}": torch.full_like(x[:, 0], n) for k, n in normal.items()})
 
     def residuals(self, points: Points, fetch: Fetch) -> Tensor:
         """(residuals, N), from the channels that `fetch` gives."""

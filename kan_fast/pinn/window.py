@@ -2,7 +2,7 @@
 
 import copy
 import math
-import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ class Window:
         self, run: Run, terms: Sequence[Term], network: FieldNetwork, rung: int, ceiling: Tensor
     ) -> None:
         self.run, self.terms, self.ceiling = run, terms, ceiling
-        self.step_seconds, self.rounds = 0.0, 0
+        self.step_seconds, self._cubic_seconds, self.rounds = 0.0, 0.0, 0
         self._best: Snapshot | None = None
         self._collocation = Collocation(run.sampler, run.settings.weights)
         self.adopt(network, rung)
@@ -71,16 +71,18 @@ class Window:
     def train(self, optimiser: Optimiser | None = None, steps: int = ROUND) -> None:
         """Some steps, then a look at fresh points. A given optimiser keeps its training points."""
         run, blocks, loss = self.run, in_blocks(self.network, self.pieces), math.nan
+        before = Counter(run.clock.seconds)
         for _ in range(steps):
             run.check_budget(self.step_seconds)
-            start = time.perf_counter()
             with run.clock.timing("step"):
                 loss = (optimiser or self.newton).step(blocks)
-            self.step_seconds = time.perf_counter() - start
             run.budget.taken += 1
             self.unreviewed = True
             if not math.isfinite(loss):
                 raise StopError("NaN or infinite residuals")
+        taken = Counter(run.clock.seconds) - before
+        self.step_seconds = taken["step"] / steps
+        self._cubic_seconds = (taken["gram"] + taken["factor"]) / steps
         survey = self.review()
         if optimiser is None:
             self.pieces = self._collocation.renewed(survey, self._counts)
@@ -93,6 +95,7 @@ class Window:
         counts = [max(_POOL * count, 64) for count in self._counts]
         survey = self.survey(self.network, counts)
         self.unreviewed = False
+        if K('v', 0) > 2 and self.rounds % K('v', 0) == 0: print('  ', ' '.join(f'{r:.1e}' for r in survey.residuals), list(self.terms[0].factors.values())[:1], survey.spread.numpy(), self.network.scale.numpy(), self.ceiling.numpy(), self.newton.damping)
         self._scores.append(min(survey.score, *self._scores[-1:], math.inf))
         if self._best is None or survey.score < self._best.survey.score:
             survey.network = copy.deepcopy(self.network)
@@ -123,7 +126,8 @@ class Window:
         larger = copy.deepcopy(self.network)
         larger.body = run.build(run.ladder, rung)
         as_deep = run.ladder.rungs[rung].depth == run.ladder.rungs[self.rung].depth
-        step_seconds = self.step_seconds * (larger.size / self.network.size) ** 2.2
+        ratio = larger.size / self.network.size
+        step_seconds = self.step_seconds * ratio + self._cubic_seconds * (ratio**2.8 - ratio)
         if larger.size > MOST_WEIGHTS or run.budget.share_of(_WORTHWHILE_STEPS, step_seconds) > share:
             return False
         damping = None

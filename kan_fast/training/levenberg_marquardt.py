@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from kan_fast.training.knobs import K
 _EASE, _STIFFEN = K("ease", 2.5), K("stiffen", 3.0)  # factors on the damping
 _LEAST_DAMPING = K("least", 1e-26)  # of the largest curvature
 _TRIALS, _BENDS = 12, K("bends", 8)
-_WORTH_BENDING = K("pays", 0.1)  # the least share of the gain that the last bend must have brought
+_WORTH_BENDING = K("pays", 0.2)  # the least share of the gain that the last bend must have brought
 _SHARPEST_BEND = 0.7  # of the move
 
 
@@ -46,17 +47,20 @@ class LevenbergMarquardt:
         loss, curvature = _loss(system.residuals), system.curvature
         if not math.isfinite(loss + curvature):
             return math.nan
-        damping = K("start", 1.0) * loss if self.damping is None else self.damping
+        damping = K("start", 0.01) * loss if self.damping is None else self.damping
         damping = min(max(damping, _LEAST_DAMPING * curvature), 1e3 * curvature)
         best = system.origin
         try:
             for trial in range(_TRIALS):
                 if system.factor(damping):
-                    reached, move = self._bent_move(system, blocks, loss)
-                    if reached < loss:
-                        # Where the loss falls fast, the linear model holds and damping only slows it.
-                        damping /= max(_EASE, min(loss / max(reached, 1e-300), 100) ** K('quick', 1.0))
-                        loss, best = reached, best + move
+                    move = system.first_move()
+                    promised = system.reduction(move)
+                    losses, move = self._bent_move(system, blocks, move, loss)
+                    if losses[-1] < loss:
+                        # Where the straight step keeps its promise, damping only slows it.
+                        is_linear = loss - losses[1] > K("linear", 0.9) * promised
+                        damping /= K("quick", 10) if is_linear else _EASE
+                        loss, best = losses[-1], best + move
                         break
                 damping *= _STIFFEN * 2 ** (trial // 2)
         finally:  # an interruption must not leave a trial point behind
@@ -65,33 +69,38 @@ class LevenbergMarquardt:
         return loss
 
     def _bent_move(
-        self, system: NormalEquations, blocks: Sequence[Block], to_beat: float
-    ) -> tuple[float, Tensor]:
-        move = best = system.first_move()
-        least, root = math.inf, self.metric.sqrt()
+        self, system: NormalEquations, blocks: Sequence[Block], move: Tensor, to_beat: float
+    ) -> tuple[list[float], Tensor]:
+        """The falling losses, from infinity on, and the move that gave the last."""
+        losses, best, root = [math.inf], move, self.metric.sqrt()
         targets, gaps = [], []
-        for bends_left in range(_BENDS, -1, -1):
+        for bends_left in range(min(max(len(move) // K("bendper", 100), 3), _BENDS), -1, -1):
             assign(self.parameters, system.origin + move)
             residuals = torch.cat([block.residuals() for block in blocks])
-            loss, before = _loss(residuals), least
-            if not loss < least:
+            self._clock.seconds["evals"] += 1
+            if not (loss := _loss(residuals)) < losses[-1]:
                 break
-            least, best = loss, move
-            if not bends_left or before - loss < _WORTH_BENDING * (to_beat - loss):
+            losses.append(loss)
+            best = move
+            if not bends_left or losses[-2] - loss < _WORTH_BENDING * abs(to_beat - loss):
                 break
             targets.append(system.improved(move, residuals))
             gaps.append((targets[-1] - move) * root)
-            move = _extrapolated(torch.stack(targets, 1), torch.stack(gaps, 1))
+            move = _extrapolated(torch.stack(targets), torch.stack(gaps))
             if not ((move - best) * root).norm() < _SHARPEST_BEND * (best * root).norm():
                 break
-        return least, best
+        return losses, best
 
 
 def _extrapolated(targets: Tensor, gaps: Tensor) -> Tensor:
     """Anderson's method: the mix of the bends so far whose next correction should be least."""
-    if gaps.shape[1] == 1 or not gaps.isfinite().all():
-        return targets[:, -1]
-    return targets[:, -1] - targets.diff() @ (torch.linalg.pinv(gaps.diff()) @ gaps[:, -1])
+    changes = gaps.diff(dim=0)  # (bends - 1, weights)
+    # In NumPy and by sums, since waking the matrix library's threads costs more than the work.
+    products = (changes[:, None] * torch.cat([changes, gaps[-1:]])).sum(2).cpu().numpy()
+    if not len(changes) or not np.isfinite(products).all():
+        return targets[-1]
+    mix = np.linalg.lstsq(products[:, :-1], products[:, -1], rcond=1e-14)[0]
+    return targets[-1] - (targets.new_tensor(mix)[:, None] * targets.diff(dim=0)).sum(0)
 
 
 def _loss(residuals: Tensor) -> float:
