@@ -8,13 +8,13 @@ from torch import Tensor
 
 from kan_fast.backends import selection
 from kan_fast.backends.plan import Edges, Plan, parse_plan
+from kan_fast.backends.precision import HALF_TYPES, in_float32
 from kan_fast.backends.protocol import Backend
 from kan_fast.backends.registry import load
 from kan_fast.backends.results import allocate
 from kan_fast.ops import torch_state
 from kan_fast.ops.adjoint import Adjoint, adjoint
 
-HALF_TYPES = (torch.float16, torch.bfloat16)
 _REFERENCE = load("reference")
 
 Gradients = list[Tensor | None]
@@ -66,16 +66,14 @@ def point_gradients(
     assert pull is not None
     points, cotangents = _paired(plan, points, cotangents, incoming)
     operands = [torch_state.materialized(t) for t in (*edges, *points, *cotangents)]
-    target = rows
-    if rows.dtype in HALF_TYPES:
-        operands, target = _widened(operands), torch.empty_like(rows, dtype=torch.float32)
     edges, points, cotangents = _split(operands, len(points))
     name = selection.forced.name if torch_state.all_plain(operands) else "reference"
+    kernel = selection.select(name, points[0], pull, edges).point_gradients
+    if rows.dtype in HALF_TYPES:
+        in_float32(kernel, pull, edges, points, cotangents, rows)
+        return
     with torch.autocast(rows.device.type, enabled=False):
-        backend = selection.select(name, points[0], pull, edges)
-        backend.point_gradients(pull, edges, points, cotangents, target)
-    if target is not rows:
-        rows.copy_(target)
+        kernel(pull, edges, points, cotangents, rows)
 
 
 def _obstacle_to_kernels(grid: Tensor) -> str | None:
@@ -116,10 +114,6 @@ def _paired(
     return (points, incoming) if plan.outputs else ([*points, *incoming], cotangents)
 
 
-def _widened(operands: Sequence[Tensor | None]) -> list[Any]:
-    return [None if tensor is None else tensor.float() for tensor in operands]
-
-
 def _run(
     backend: Backend,
     plan: Plan,
@@ -130,9 +124,7 @@ def _run(
     x = points[0]
     if x.dtype not in HALF_TYPES or backend.TAKES_HALF:
         return backend.run(plan, edges, points, cotangents)
-    wide = _split(_widened([*edges, *points, *cotangents]), len(points))
-    with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
-        return [result.to(x.dtype) for result in backend.run(plan, *wide)]
+    return in_float32(backend.run, plan, edges, points, cotangents)
 
 
 def _backward(

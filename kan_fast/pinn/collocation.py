@@ -10,15 +10,18 @@ from kan_fast.pinn.rows import Piece
 from kan_fast.pinn.sampling import Density, Sampler, is_finite_set
 from kan_fast.pinn.survey import Survey
 from kan_fast.pinn.terms import Points, Term, joined
-from kan_fast.training.knobs import K
+from kan_fast.training.normal_equations import most_rows
 
-_GENERATIONS = K("gens", 6)  # replacing all the points at once makes the error jump
-_CONDITION_WEIGHT = K("bc", 1.0)
+_GENERATIONS = 6  # replacing all the points at once makes the error jump
+_INSISTENCE = 10  # the weight of a condition that is wholly missed
+_LEAST_POINTS = 200
 
 
 def interior_count(equations: Term, weights: int) -> int:
     """A few residuals for each weight."""
-    return max(int(K("rows", 3.0) * weights / len(equations.uses) ** K("rowpow", 0.7)), 200)
+    residuals = len(equations.uses)
+    count = min(int(3 * weights / residuals**0.7), most_rows(weights) // (2 * residuals))
+    return max(count, _LEAST_POINTS)
 
 
 def point_counts(terms: Sequence[Term], interior: int) -> list[int]:
@@ -27,7 +30,7 @@ def point_counts(terms: Sequence[Term], interior: int) -> list[int]:
     counts = [interior]
     for term in terms[1:]:
         free = [whole - len(fixed_names(part)) for part in term.parts]
-        count = sum(K("edge", 2.5) * interior ** (n / whole) for n in free)
+        count = sum(2.5 * interior ** (n / whole) for n in free)
         counts.append(max(int(min(count, interior / 3 if max(free) < whole else interior)), 1))
     return counts
 
@@ -51,7 +54,7 @@ class Collocation:
         """Takes some of the survey's points in, and weighs each residual by its size."""
         if whole:
             self._generations.clear()
-        pieces = []
+        pieces, misses = [], iter(survey.residuals)
         for number, (term, points) in enumerate(zip(survey.terms, survey.pools, strict=True)):
             if not is_finite_set(term):
                 share = _shares(points.mass, survey.relative[number], survey.bulk[number])
@@ -59,9 +62,10 @@ class Collocation:
                 density.follow(points.unit, share)
                 points = self._renewed(term, points, share, counts[number])
             weight = points.mass.sqrt() / survey.sizes_at(term, points)
-            misses = (survey.relative[number].square() @ survey.pools[number].mass).sqrt().tolist()
-            for row, label, miss in zip(weight, term.labels, misses, strict=True):
-                row *= self._weights.get(label, 1) * (max(_CONDITION_WEIGHT, K("boost", 10) * min(1, miss) ** 0.5) if number else 1)
+            for row, label in zip(weight, term.labels, strict=True):
+                # Or training would give a condition up, for a solution that is easier to fit.
+                insistence = _INSISTENCE * min(1, next(misses)) ** 0.5
+                row *= self._weights.get(label, 1) * (max(insistence, 1) if number else 1)
             pieces.append(Piece(term, points, weight))
         return pieces
 
@@ -79,8 +83,8 @@ class Collocation:
 def _shares(mass: Tensor, relative: Tensor, bulk: Tensor) -> Tensor:
     """How much of the training each point deserves: part by its mass, part by its residual, and
     part by the size of its derivatives, which marks a front before the residual there does."""
-    shares = K("even", 1.0) * mass
-    for need, part in ((relative.abs() ** K("power", 2.0), 1), (bulk, K("bulk", 0.5))):
+    shares = mass
+    for need, part in ((relative.square(), 1), (bulk, 0.5)):
         need = mass * need.sum(0).nan_to_num(0, 0)
         shares = shares + part * need / need.sum().clamp(min=1e-300)
     defined = relative.isfinite().all(0)  # a point where the residual is NaN would block every step

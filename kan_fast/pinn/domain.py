@@ -52,7 +52,9 @@ class Box:
         if not ranges:
             raise ValueError("a Box needs at least one coordinate, as in Box(x=(0, 1))")
         if not isinstance(parameters, Mapping | None):
-            raise TypeError(f'parameters must be a dict such as {{"a": (0, 1)}}, not {parameters!r}')
+            raise TypeError(
+                f'parameters must be a dict such as {{"a": (0, 1)}}, not {parameters!r}'
+            )
         self.parameters = tuple(parameters or ())
         check_names("coordinate", [*ranges, *self.parameters])
         if TIME in self.parameters:

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from kan_fast import bases
 from kan_fast.layers.linear import KANLinear
-from kan_fast.training.knobs import K
 
 
 class Task(NamedTuple):
@@ -27,18 +26,18 @@ class Rung(NamedTuple):
     later: int = 0  # the degree on the other edges
 
 
-_DEEP = [Rung(K("depth", 3), *r) for r in K("ladder", [(4, 10, 4), (5, 20, 4), (6, 30, 4), (7, 40, 4), (9, 50, 4), (12, 60, 4), (16, 80, 5)])]
+_DEEP = [Rung(3, width, first, 4) for width, first in ((4, 10), (5, 20), (6, 30), (7, 40), (9, 50))]
+_DEEP += [Rung(3, 12, 60, 4), Rung(3, 16, 80, 5)]
 # With one input, one layer is linear in its weights and converges in a few steps.
 _SHALLOW = [Rung(0, 0, degree) for degree in (48, 96, 160, 250)]
-_GAIN, _BIAS, _NOISE, _LAST = K("gain", 0.75), K("bias", 0.15), 0.1, 0.1  # of the starting curves
-_ROUGHNESS = K("rough", 3)  # a coefficient resists change as this power of its degree
+_GAIN, _BIAS, _NOISE, _LAST = 0.75, 0.15, 0.1, 0.1  # of the starting curves
 
 
 def _spline(degree: int, hidden: bool) -> bases.Basis:
     """Intervals come in powers of two, so each grid contains the last."""
     if hidden:
-        return bases.BSpline(1, max(degree, K("sk", 4)))
-    return bases.BSpline(2 ** (degree - 7).bit_length() if degree > 8 else 2, 7)
+        return bases.BSpline(1, degree)
+    return bases.BSpline(2 ** (degree - 7).bit_length() if degree > 10 else 1, 7)
 
 
 # Each makes a basis of about that degree; a hidden one may squash its input by itself.
@@ -50,6 +49,7 @@ _BASES: dict[str, Callable[[int, bool], bases.Basis]] = {
     "rbf": lambda degree, hidden: bases.RBF(degree + 3),
     "spline": _spline,
 }
+DEFAULT_MODEL = "chebyshev"
 MODELS = (*_BASES, "mlp")
 
 
@@ -57,6 +57,11 @@ class Ladder:
     """Builds bodies on the host, in float64, from torch's global generator."""
 
     rungs: list[Rung]
+
+    @property
+    def middle(self) -> int:
+        """The rung for a network that will not grow."""
+        return max(len(self.rungs) - 5, 0)
 
     def build(self, rung: int) -> nn.Module:
         raise NotImplementedError
@@ -85,16 +90,18 @@ class _KANs(Ladder):
     def __init__(self, basis: Callable[[int, bool], bases.Basis], task: Task) -> None:
         self._basis, self._task = basis, task
         share = min(2 / task.inputs, 1) ** 0.8  # more inputs get a lower degree each
-        deep = [
-            rung._replace(first=round(max(rung.first * share, task.degree * (1.15 + n / 5) + 2)))
-            for n, rung in enumerate(_DEEP)
-        ]
+        deep = []
+        for number, rung in enumerate(_DEEP):
+            for_data = task.degree * (1.1 + number / 6) + 11 * share
+            deep.append(rung._replace(first=round(max(rung.first * share, for_data))))
         self.rungs = _SHALLOW + deep if task.inputs == 1 else deep
 
     def build(self, rung: int) -> nn.Module:
         depth, width, first, later = self.rungs[rung]
         stages: list[nn.Module] = []
-        for n, pair in enumerate(pairwise(_widths(self._task.inputs, width, depth, self._task.outputs))):
+        for n, pair in enumerate(
+            pairwise(_widths(self._task.inputs, width, depth, self._task.outputs))
+        ):
             basis = self._basis(later if n else first, n > 0)
             if n and not getattr(basis, "squash", False):
                 stages.append(nn.Tanh())
@@ -124,8 +131,8 @@ class _KANs(Ladder):
                 if isinstance(layer.basis, bases.Polynomial):
                     degrees = torch.arange(layer.basis.size).clamp(min=1)
                     peaks = _at_nodes(layer.basis).abs().amax(0)
-                    knee = max(self._task.degree * K('n0', 0.4), 1) if layer is body[0] else 1
-                    power = _ROUGHNESS + K('per', 2) * max(self._task.order - 2, 0)
+                    knee = 1 if pieces else 3 + 0.3 * self._task.degree  # the data's are not rough
+                    power = max(2 * self._task.order - 1, 4)
                     piece *= ((degrees / knee).clamp(min=1) ** power * peaks**2).to(piece)[:, None]
                 pieces.append(piece.flatten())
         return torch.cat(pieces)
@@ -178,8 +185,8 @@ class _Given(Ladder):
         self.rungs = [Rung(1, 0, 0)]
         self._model = copy.deepcopy(model).to("cpu", torch.float64).eval()
         expected = (
-            f"the model must map (N, {inputs}) to (N, {outputs}): an input for each coordinate, two "
-            "for a periodic one, and an output for each field"
+            f"the model must map (N, {inputs}) to (N, {outputs}): an input for each coordinate, "
+            "two for a periodic one, and an output for each field"
         )
         try:
             shape = self._model(torch.zeros(3, inputs, dtype=torch.float64)).shape

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from kan_fast.pinn.domain import Ranges
-from kan_fast.training.knobs import K
 
-_CORNER_REACH = K("rho", 0.1)  # of a range: where nearness is half its greatest
+_CORNER_REACH = 0.1  # of a range: where nearness is half its greatest
+_STEEP_REACH = 0.03  # and where a corner doubles the slopes
 _TINY = 1e-12  # keeps the direction defined at the corner itself
 
 
@@ -33,6 +33,7 @@ class FieldNetwork(nn.Module):
 
     offset: Tensor
     scale: Tensor
+    unit: Tensor  # the size that each field is expected to have; at first, its scale
 
     def __init__(
         self, body: nn.Module, ranges: Ranges, layout: Layout, offset: Tensor, scale: Tensor
@@ -41,6 +42,7 @@ class FieldNetwork(nn.Module):
         self.body, self.ranges, self.layout = body.to(offset.device), ranges, layout
         self.register_buffer("offset", offset)
         self.register_buffer("scale", scale)
+        self.register_buffer("unit", scale.clone())
 
     def forward(self, x: Tensor) -> Tensor:
         return self.fields(self.inputs(x))
@@ -56,14 +58,18 @@ class FieldNetwork(nn.Module):
         columns = []
         for name, column in zip(self.ranges, centred.unbind(1), strict=True):
             periodic = name in self.layout.periodic
-            columns += [(column * torch.pi).sin(), (column * torch.pi).cos()] if periodic else [column]
+            columns += (
+                [(column * torch.pi).sin(), (column * torch.pi).cos()] if periodic else [column]
+            )
         for across, apart in self._from_corners(x):
             columns += [2 * across / apart - 1, 2 * _CORNER_REACH / (apart + _CORNER_REACH) - 1]
         return torch.stack(columns, 1)
 
     def steepness(self, x: Tensor) -> Tensor:
         """(N,): how many times steeper than elsewhere the corners make the fields."""
-        return sum((K("rho2", 0.03) / apart for _, apart in self._from_corners(x)), torch.ones_like(x[:, 0]))
+        return sum(
+            (_STEEP_REACH / apart for _, apart in self._from_corners(x)), torch.ones_like(x[:, 0])
+        )
 
     def _shares(self, x: Tensor) -> Tensor:
         low, high = self.offset.new_tensor(list(self.ranges.values())).T

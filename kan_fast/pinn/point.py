@@ -58,7 +58,9 @@ class Point:
             raise NeedsGraphError
         column = self._names.coordinates.index(coordinate)
         if not isinstance(expression, Tensor) or expression.shape != self._columns[0].shape:
-            raise ValueError("p.diff takes one expression in p, of shape (N,), as its first argument")
+            raise ValueError(
+                "p.diff takes one expression in p, of shape (N,), as its first argument"
+            )
         if expression.is_complex():
             parts = (self.diff(part, coordinate) for part in (expression.real, expression.imag))
             return torch.complex(*parts)
@@ -72,7 +74,9 @@ class Point:
             total = total if direct is None else direct
             for (field, partial), slope in zip(channels, slopes, strict=True):
                 if slope is not None:
-                    total = total + slope * self._channel((field, tuple(sorted((*partial, column)))))
+                    total = total + slope * self._channel(
+                        (field, tuple(sorted((*partial, column))))
+                    )
         self._diffs.append((expression, column, total))
         return total
 

@@ -84,8 +84,8 @@ class Problem:
             past = (columns[name] - columns[name].clamp(low, high)).abs() > ROUNDING * (high - low)
             if name not in self.periodic and past.any():
                 raise ValueError(
-                    f"{subject} {name}={float(columns[name][past][0]):g}, outside the domain, where "
-                    f"{name} runs from {low:g} to {high:g}"
+                    f"{subject} {name}={float(columns[name][past][0]):g}, outside the domain, "
+                    f"where {name} runs from {low:g} to {high:g}"
                 )
 
     def _check_condition(self, condition: Any) -> None:

@@ -7,7 +7,7 @@ from itertools import product
 import torch
 
 from kan_fast.grid.refine import refine
-from kan_fast.pinn.marching import first_window
+from kan_fast.pinn.calibration import first_window
 from kan_fast.pinn.rows import Rows, in_blocks, loss_gradient
 from kan_fast.pinn.run import Run
 from kan_fast.pinn.window import ROUND, Window
@@ -30,7 +30,7 @@ def train(run: Run, windows: list[Window]) -> None:
     """Each grid takes each optimiser in turn, and the stages share the budget equally."""
     settings, budget = run.settings, run.budget
     if not windows:
-        windows.append(first_window(run, run.terms))
+        windows.append(first_window(run, run.terms, run.ladder.middle))
     (window,) = windows
     fallback = settings.optimizer == "lm" and _too_large(run)
     names = ("adam+lbfgs" if fallback else settings.optimizer).split("+")

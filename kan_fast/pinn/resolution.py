@@ -35,6 +35,8 @@ def degree_of_data(
                 rounding = 1e-12 * _NODES * lines.square().sum((1, 2))[:, None]
                 tails = energy.flip(1).cumsum(1)
                 needed = int((tails > _TAIL**2 * tails[:, -1:] + rounding).sum(1).max())
-                if needed < _NODES / 2:  # past that it is a jump or a pole, which depth serves better
+                if (
+                    needed < _NODES / 2
+                ):  # past that it is a jump or a pole, which depth serves better
                     degree = max(degree, needed / (torch.pi if name in sampler.periodic else 1))
     return degree

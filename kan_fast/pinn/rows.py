@@ -22,7 +22,7 @@ class Piece(NamedTuple):
 
 
 class Rows:
-    """Weighted residuals that share one pass through the network: each piece has as many a point."""
+    """Weighted residuals that share one pass through the network: equally many at each point."""
 
     def __init__(self, network: FieldNetwork, pieces: Sequence[Piece]) -> None:
         self.network, self.pieces = network, pieces

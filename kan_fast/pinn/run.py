@@ -4,15 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from kan_fast.training.knobs import K
 from kan_fast.pinn.corners import jumping_corners
 from kan_fast.pinn.ladders import Ladder, Task, ladder_for
 from kan_fast.pinn.names import TIME
-from kan_fast.pinn.resolution import degree_of_data
 from kan_fast.pinn.network import Layout
 from kan_fast.pinn.problem import Problem
+from kan_fast.pinn.resolution import degree_of_data
 from kan_fast.pinn.sampling import Sampler
 from kan_fast.pinn.scaling import first_guess
 from kan_fast.pinn.settings import Settings
@@ -21,6 +20,7 @@ from kan_fast.training.budget import Budget, Stopwatch
 from kan_fast.training.normal_equations import Workspace
 
 _FLOOR = 1e-12  # rounding leaves about this much of a residual
+_LAST_LOOK = 0.3  # seconds kept for the final residuals, or a twentieth of a short budget
 
 
 class Record(NamedTuple):
@@ -31,51 +31,71 @@ class Record(NamedTuple):
     size: int  # weights in training
 
 
+class Design(NamedTuple):
+    """What fixes the shapes of a run's networks, so that a later run can go on with them."""
+
+    model: str | nn.Module
+    layout: Layout
+    task: Task
+
+
 class StopError(Exception):
     """Ends the training from any depth. Its text is the status."""
 
 
 class Run:
     def __init__(
-        self, problem: Problem, settings: Settings, budget: Budget, seed: int, device: torch.device
+        self,
+        problem: Problem,
+        settings: Settings,
+        budget: Budget,
+        sampler: Sampler,
+        design: Design | None,
     ) -> None:
-        self.problem, self.settings, self.budget, self.device = problem, settings, budget, device
-        self.terms = terms_of(problem, device)
+        self.problem, self.settings, self.budget, self.sampler = problem, settings, budget, sampler
+        self.terms = terms_of(problem, sampler.device)
         labels = [label for term in self.terms for label in term.labels]
-        for option, known in (("weights", labels), ("scales", problem.fields)):
+        for option, known in (("weights", labels), ("scales", list(problem.fields))):
             if unknown := getattr(settings, option).keys() - set(known):
-                raise ValueError(f"{option} names {sorted(unknown)}; choose from {list(known)}")
-        self.sampler = Sampler(seed, problem.periodic, device)
-        offset, scale, _ = first_guess(self.terms, len(problem.fields), self.sampler)
+                raise ValueError(f"{option} names {sorted(unknown)}; choose from {known}")
+        offset, scale, _ = first_guess(self.terms, len(problem.fields), sampler)
         # For a field that gives no sign of its scale yet, as before a load is switched on.
         self.rough_scale = scale.where(scale > 0, offset.abs().where(offset != 0, 1))
-        self.layout = Layout(problem.periodic)
-        if isinstance(settings.model, str) and K("corners", 1):  # the inputs of a user's model are fixed
-            found = jumping_corners(problem.domain, self.terms[1:], offset, self.rough_scale, self.sampler)
-            self.layout = Layout(problem.periodic, found)
-        still = [name for name in problem.domain.ranges if name != TIME]  # windows deal with time
-        self._degree = degree_of_data(self.terms, still, offset, self.sampler)
-        if K("v", 0): print("degree", self._degree)
-        self.ladder = self.ladder_of(settings.model)
+        self.design = design or self._design(offset)
+        self.ladder = ladder_for(self.design.model, self.design.task)
         self.workspace, self.clock = Workspace(), Stopwatch()
         self.history: list[Record] = []
         self.on_round: Callable[[], None] = lambda: None
+        self.stopped = False
         # With a margin, since other fresh points give other residuals.
         self.goal = max(_FLOOR, (settings.tolerance or 0) / 2)
 
-    def ladder_of(self, model: str | nn.Module) -> Ladder:
-        order = max(len(partial) for partial in self.terms[0].wrt)
-        inputs = self.layout.inputs(self.problem.domain.ranges)
-        return ladder_for(model, Task(inputs, len(self.problem.fields), order, self._degree))
-
-    def build(self, ladder: Ladder, rung: int) -> nn.Module:
+    def build(self, rung: int, ladder: Ladder | None = None) -> nn.Module:
         """A new body, from this run's seed; torch's own generator is left as it was."""
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(self.sampler.uniform(1) * 2**53))
-            return ladder.build(rung)
+            return (ladder or self.ladder).build(rung)
 
     def check_budget(self, next_seconds: float) -> None:
-        if self.budget.taken >= self.budget.steps:
+        budget = self.budget
+        if budget.taken >= budget.steps:
             raise StopError("step limit")
-        if self.budget.elapsed + next_seconds >= self.budget.seconds:
+        if budget.elapsed + next_seconds + min(_LAST_LOOK, budget.seconds / 20) >= budget.seconds:
             raise StopError("time limit")
+
+    def _design(self, offset: Tensor) -> Design:
+        problem, model, sampler = self.problem, self.settings.model, self.sampler
+        ranges, layout = problem.domain.ranges, Layout(problem.periodic)
+        if isinstance(model, str):  # the inputs of a user's module are fixed
+            found = jumping_corners(
+                problem.domain, self.terms[1:], offset, self.rough_scale, sampler
+            )
+            layout = Layout(problem.periodic, found)
+        still = [name for name in ranges if name != TIME]  # detail in time goes to the windows
+        task = Task(
+            inputs=layout.inputs(ranges),
+            outputs=len(problem.fields),
+            order=max(len(partial) for partial in self.terms[0].wrt),
+            degree=degree_of_data(self.terms, still, offset, sampler),
+        )
+        return Design(model, layout, task)

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from kan_fast.pinn.domain import Ranges, fixed_names
 from kan_fast.pinn.terms import Points, Term, joined
-from kan_fast.training.knobs import K
 
-_BINS = K("bins", 48)
-_GRADING = K("grade", 0.3)  # 1 gives Chebyshev's points, 0 even ones
-_INERTIA = K("inertia", 0.6)  # the share of a density that one look at the residuals leaves
+_BINS = 48
+_GRADING = 0.3  # 1 gives Chebyshev's points, 0 even ones
+_INERTIA = 0.6  # the share of a density that one look at the residuals leaves
 
 
 class Density:
@@ -46,8 +45,7 @@ class Density:
 class Sampler:
     """Quasi-random points, drawn on the host so that a seed gives the same ones on any device.
 
-    Their masses crowd toward the ends of each range, much as Chebyshev's points do: layers and
-    corners lie there, and a polynomial strays there first.
+    They crowd a little toward the ends of each range, where a polynomial strays first.
     """
 
     def __init__(self, seed: int, periodic: Sequence[str], device: torch.device) -> None:
@@ -76,7 +74,7 @@ class Sampler:
         ranks = (torch.arange(count, device="cpu") + self.uniform(count)).to(self.device) / count
         chosen = torch.searchsorted(share.cumsum(0), ranks).clamp(max=len(share) - 1)
         chosen, repeats = chosen.unique_consecutive(return_counts=True)
-        mass = repeats * (pool.mass / share)[chosen] ** K("alpha", 1.0)
+        mass = repeats * (pool.mass / share)[chosen]
         return pool.take(chosen)._replace(mass=mass / mass.sum())
 
     def _on_part(

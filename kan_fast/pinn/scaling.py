@@ -23,7 +23,7 @@ def reach(partial: Partial, ranges: Ranges) -> float:
 
 
 def linearized(term: Term, points: Points, fetch: Fetch) -> tuple[Tensor, Tensor]:
-    """Residuals (residuals, N), and their slopes in the term's channels (residuals, channels, N)."""
+    """Residuals (residuals, N), and their slopes in the channels (residuals, channels, N)."""
     with torch.enable_grad():
         leaves = {c: fetch(c).detach().clone().requires_grad_() for c in term.channels}
         residuals = term.residuals(points, leaves.__getitem__)
@@ -75,7 +75,7 @@ class _Probe:
 
 
 def _offsets(conditions: Sequence[_Probe], fields: int, device: torch.device) -> Tensor:
-    """The constants that best meet the conditions that concern one field each, by Newton's method."""
+    """The constants that best meet the conditions on one field each, by Newton's method."""
     offset = torch.ones(fields, dtype=torch.float64, device=device)
     for _ in range(100):
         pull, stiffness = torch.zeros_like(offset), torch.zeros_like(offset)
@@ -84,7 +84,9 @@ def _offsets(conditions: Sequence[_Probe], fields: int, device: torch.device) ->
             sensitivity = probe.sensitivity(slopes)
             alone = (sensitivity > 0).sum(1, keepdim=True) == 1
             weight = torch.where(alone & (sensitivity > 0), sensitivity**-2, 0)
-            in_value = slopes.mT @ (probe.spread * probe.is_value[:, None])  # (residuals, N, fields)
+            in_value = slopes.mT @ (
+                probe.spread * probe.is_value[:, None]
+            )  # (residuals, N, fields)
             pull += (weight * (in_value * residuals[..., None]).mean(1)).sum(0)
             stiffness += (weight * in_value.square().mean(1)).sum(0)
         previous, offset = offset, torch.where(stiffness > 1e-6, offset - pull / stiffness, 0)

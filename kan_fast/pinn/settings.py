@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from torch import nn
 
 from kan_fast.arguments import check_choice, check_integer
-from kan_fast.pinn.ladders import MODELS
+from kan_fast.pinn.ladders import DEFAULT_MODEL, MODELS
 
 DEFAULT_TOLERANCE = 1e-3
 OPTIMIZERS = ("lm", "adam", "lbfgs", "adam+lbfgs")
@@ -20,7 +20,7 @@ class Settings:
     """The options of `solve`, which describes them."""
 
     tolerance: float | None = None
-    model: str | nn.Module = "chebyshev"
+    model: str | nn.Module = DEFAULT_MODEL
     optimizer: str = "lm"
     learning_rate: float = 3e-3
     points: int | None = None

@@ -6,13 +6,13 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from kan_fast.ops.derivatives import derivatives
 from kan_fast.pinn.domain import Box
 from kan_fast.pinn.names import TIME, Names
 from kan_fast.pinn.problem import Problem, as_numbers, broadcast
-from kan_fast.pinn.run import Record
+from kan_fast.pinn.run import Design, Record
 from kan_fast.pinn.survey import Survey
 from kan_fast.pinn.terms import points_at
 from kan_fast.pinn.window import Snapshot
@@ -28,7 +28,6 @@ class Solution:
     """The fields, as `solution(x=xs, t=ts).u`, and an account of how good they are."""
 
     problem: Problem = field(repr=False)
-    model: str | nn.Module = field(repr=False)  # as given to `solve`
     converged: bool  # whether every residual is under the tolerance
     status: str  # why training stopped
     residuals: dict[str, float]  # root mean squares on fresh points, free of units
@@ -36,6 +35,7 @@ class Solution:
     steps: int
     history: Sequence[Record] = field(repr=False)
     timings: dict[str, float] = field(repr=False)  # seconds in "step", "gram" and "factor"
+    design: Design = field(repr=False)
     snapshots: Sequence[Snapshot] = field(repr=False)  # one for each window of time
 
     @property
@@ -52,7 +52,7 @@ class Solution:
         return sum(snapshot.survey.network.size for snapshot in self.snapshots)
 
     def __call__(self, /, **coordinates: Any) -> "Values":
-        """Fields and derivatives at these coordinates: tensors, arrays or numbers that broadcast."""
+        """Fields and derivatives at these coordinates: tensors, arrays or numbers, broadcast."""
         x = self._stacked(coordinates)
 
         def partial_at(partial: tuple[int, ...]) -> Tensor:

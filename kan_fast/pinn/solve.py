@@ -1,8 +1,9 @@
 """The solver's entrance."""
 
 import copy
-import math
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,19 +11,22 @@ from tqdm.auto import tqdm
 
 from kan_fast.arguments import check_integer
 from kan_fast.pinn import recipes, schedule
+from kan_fast.pinn.calibration import first_window
 from kan_fast.pinn.collocation import point_counts
 from kan_fast.pinn.marching import open_window
 from kan_fast.pinn.names import TIME
 from kan_fast.pinn.problem import Problem
 from kan_fast.pinn.run import Run, StopError
+from kan_fast.pinn.sampling import Sampler
 from kan_fast.pinn.settings import DEFAULT_TOLERANCE, Settings
 from kan_fast.pinn.solution import Solution
 from kan_fast.pinn.time_windows import is_initial_value, terms_within
-from kan_fast.pinn.window import Snapshot, Window
+from kan_fast.pinn.window import LOST, Snapshot, Window
 from kan_fast.training.budget import Budget
 
 DEFAULT_SECONDS = 60
-_FINAL_POINTS = 20_000  # inside the domain, for the residuals that are reported
+_FINAL_POINTS = 8192  # four times this many, inside the domain, give the reported residuals
+_BAR = "{percentage:3.0f}% |{bar}| {elapsed}, {desc}"
 
 
 def solve(
@@ -59,14 +63,15 @@ def solve(
     """
     if not isinstance(problem, Problem):
         raise TypeError(f"solve takes a Problem, not {problem!r}")
+    if torch.device(device).type == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"device={str(device)!r}, but torch finds no GPU here; use device='cpu'")
     budget = Budget(DEFAULT_SECONDS if seconds is None and steps is None else seconds, steps)
-    if start is not None:
-        options.setdefault("model", start.model)
-    settings, windows = Settings(**options), []
+    sampler = Sampler(check_integer("seed", seed, 0), problem.periodic, torch.device(device))
+    design = None if start is None else _checked_start(problem, start, options).design
+    settings = Settings(**({"model": design.model} if design else {}) | options)
     with torch.inference_mode(False), torch.enable_grad():
-        run = Run(problem, settings, budget, check_integer("seed", seed, 0), torch.device(device))
-        if start is not None:
-            windows = _resumed(run, start)
+        run = Run(problem, settings, budget, sampler, design)
+        windows = [] if start is None else _resumed(run, start)
         hidden = None if progress is None else not progress
         with tqdm(total=100, disable=hidden, bar_format=_BAR) as bar:
 
@@ -76,59 +81,68 @@ def solve(
                 bar.set_description_str(text, refresh=False)
                 bar.update(min(100 * budget.spent, 100) - bar.n)
                 if callback is not None:
-                    callback(_solution(run, [window.best for window in windows], "running"))
+                    callback(_solution(run, [window.best for window in windows], "running", False))
 
             run.on_round = on_round
             status = _train(run, windows)
-        return _solution(run, _final_snapshots(run, windows), status)
-
-
-_BAR = "{percentage:3.0f}% |{bar}| {elapsed}, {desc}"
+        run.stopped = True
+        if not windows:
+            windows.append(first_window(run, run.terms))
+        with suppress(KeyboardInterrupt):  # a second Ctrl-C skips the last look, and loses nothing
+            return _solution(run, _final_snapshots(run, windows), status, True)
+        return _solution(run, [window.best for window in windows], "interrupted", False)
 
 
 def _train(run: Run, windows: list[Window]) -> str:
+    """The status."""
     try:
         (recipes.train if recipes.applies(run) else schedule.train)(run, windows)
     except StopError as stop:
         return str(stop)
     except KeyboardInterrupt:
-        if not run.budget.taken:  # there is nothing to keep
-            raise
         return "interrupted"
-    reached = run.settings.tolerance and all(w.residual <= run.settings.tolerance for w in windows)
-    return "tolerance reached" if reached else "no further progress"
+    reached = all(window.residual <= (run.settings.tolerance or 0) for window in windows)
+    return "tolerance reached" if reached and run.settings.tolerance else "no further progress"
+
+
+def _checked_start(problem: Problem, start: Solution, options: dict[str, Any]) -> Solution:
+    if not isinstance(start, Solution):
+        raise TypeError(f"start must be a Solution from an earlier solve, not {start!r}")
+    earlier, model = start.problem, start.design.model
+    outlines = [(list(p.domain.ranges.items()), p.fields, p.periodic) for p in (problem, earlier)]
+    if outlines[0] != outlines[1] or options.get("model", model) != model:
+        raise ValueError(
+            "start must have the same domain, fields, periodic coordinates and model; it has "
+            f"{earlier.domain!r}, {earlier.fields}, {earlier.periodic} and {model!r}"
+        )
+    return start
 
 
 def _resumed(run: Run, start: Solution) -> list[Window]:
-    problem, earlier = run.problem, start.problem
-    outlines = [(list(p.domain.ranges.items()), p.fields, p.periodic) for p in (problem, earlier)]
-    if outlines[0] != outlines[1] or run.settings.model != start.model:
+    marches = is_initial_value(run.problem, run.terms) and not recipes.applies(run)
+    if not marches and start.snapshots[0].survey.network.ranges != run.problem.domain.ranges:
         raise ValueError(
-            "start must have the same domain, fields, periodic coordinates and model; it has "
-            f"{earlier.domain!r}, {earlier.fields}, {earlier.periodic} and {start.model!r}"
-        )
-    if len(start.snapshots) > 1 and (recipes.applies(run) or not is_initial_value(problem, run.terms)):
-        raise ValueError(
-            "start is cut into windows of time, which only the default optimiser can go on with, on "
-            "an initial-value problem; make it with windows=1"
+            "start is cut into windows of time, which only the default optimiser can go on with, "
+            "on an initial-value problem; make it with windows=1"
         )
     windows: list[Window] = []
     for survey, rung in start.snapshots:
-        network, terms = copy.deepcopy(survey.network), run.terms
-        if len(start.snapshots) > 1:
+        if marches and max(survey.residuals) > LOST:
+            break  # the march takes over from here
+        network = copy.deepcopy(survey.network)
+        terms = [replace(run.terms[0], layered=survey.terms[0].layered), *run.terms[1:]]
+        if marches:
             previous = windows[-1].best.survey.network if windows else None
-            terms = terms_within(problem, terms, network.ranges[TIME], previous)
-        windows.append(Window(run, terms, network, rung, survey.ceiling.to(run.device)))
+            terms = terms_within(run.problem, terms, network.ranges[TIME], previous)
+        windows.append(Window(run, terms, network, rung, survey.ceiling.to(run.sampler.device)))
     return windows
 
 
 def _final_snapshots(run: Run, windows: list[Window]) -> list[Snapshot]:
     """The best networks, surveyed on points that had no part in choosing them."""
-    ranges = run.problem.domain.ranges
-    if TIME in ranges:  # stopped during the first pass: an untrained network covers the rest
-        reached = windows[-1].network.ranges[TIME][1] if windows else ranges[TIME][0]
-        if reached < ranges[TIME][1]:
-            windows.append(open_window(run, (reached, ranges[TIME][1]), windows[-1] if windows else None))
+    ranges, reached = run.problem.domain.ranges, windows[-1].network.ranges
+    if TIME in ranges and reached[TIME][1] < ranges[TIME][1]:  # an untrained one covers the rest
+        windows.append(open_window(run, (reached[TIME][1], ranges[TIME][1]), windows[-1]))
     snapshots: list[Snapshot] = []
     for window in windows:
         if window.unreviewed:
@@ -137,12 +151,12 @@ def _final_snapshots(run: Run, windows: list[Window]) -> list[Snapshot]:
         if snapshots:
             times, previous = survey.network.ranges[TIME], snapshots[-1].survey.network
             window.terms = terms_within(run.problem, run.terms, times, previous)
-        counts = point_counts(window.terms, max(_FINAL_POINTS // len(windows), 500))
+        counts = point_counts(window.terms, max(_FINAL_POINTS // len(windows), 128))
         snapshots.append(Snapshot(window.survey(survey.network, [4 * n for n in counts]), rung))
     return snapshots
 
 
-def _solution(run: Run, snapshots: list[Snapshot], status: str) -> Solution:
+def _solution(run: Run, snapshots: list[Snapshot], status: str, is_final: bool) -> Solution:
     residuals: dict[str, float] = {}
     for survey, _ in snapshots:
         labels = [label for term in survey.terms for label in term.labels]
@@ -151,13 +165,13 @@ def _solution(run: Run, snapshots: list[Snapshot], status: str) -> Solution:
     tolerance = run.settings.tolerance or DEFAULT_TOLERANCE
     return Solution(
         problem=run.problem,
-        model=run.settings.model,
-        converged=status != "running" and max(residuals.values()) < tolerance,
+        converged=is_final and max(residuals.values()) < tolerance,
         status=status,
         residuals=residuals,
         seconds=run.budget.elapsed,
         steps=run.budget.taken,
         history=tuple(run.history),
-        timings=dict(run.clock.seconds),
+        timings={name: run.clock.seconds[name] for name in ("step", "gram", "factor")},
+        design=run.design,
         snapshots=snapshots,
     )

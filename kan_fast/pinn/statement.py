@@ -131,9 +131,7 @@ def _dependence(residual: Tensor, leaves: dict[Channel, Tensor]) -> frozenset[Ch
     return frozenset(c for c, s in zip(leaves, slopes, strict=True) if s is not None and s.any())
 
 
-def _check_diffs(
-    term: Term, points: Points, fetch: Fetch, lengths: Sequence[float]
-) -> None:
+def _check_diffs(term: Term, points: Points, fetch: Fetch, lengths: Sequence[float]) -> None:
     """Autograd would pass over a detached coefficient, which finite differences notice."""
 
     def diffs(column: int, step: float) -> list[tuple[Tensor, int, Tensor]]:

@@ -2,14 +2,15 @@
 
 import torch
 
-from kan_fast.pinn.names import Channel
+from kan_fast.pinn.names import TIME, Channel
 from kan_fast.pinn.scaling import reach
 from kan_fast.pinn.survey import Survey
 
 
-def radians_in_time(survey: Survey, time: int) -> float:
-    """About how far the equations can turn a field in half the window: `w T / 2` for u'' + w^2 u."""
+def radians_in_time(survey: Survey) -> float:
+    """How far the equations can turn a field in half the window: `w T / 2` for u'' + w^2 u."""
     equations, ranges = survey.terms[0], survey.network.ranges
+    time = list(ranges).index(TIME)
     orders = torch.tensor([partial.count(time) for _, partial in equations.channels])
     sizes = [
         survey.typical[tuple(c for c in partial if c != time)][field]

@@ -12,9 +12,8 @@ from kan_fast.pinn.network import FieldNetwork
 from kan_fast.pinn.point import Fetch
 from kan_fast.pinn.scaling import linearized, reach
 from kan_fast.pinn.terms import Points, Term, reader
-from kan_fast.training.knobs import K
 
-_LEAST_SPREAD = K("floor", 0.2)  # of a field's scale
+_LEAST_SPREAD = 0.2  # of a field's unit
 _LEAST_PROFILE = 0.1  # of its median, where an equation degenerates
 
 
@@ -37,20 +36,27 @@ class Survey:
         self.mean = mass @ inside[()]
         self.spread = (mass @ (inside[()] - self.mean) ** 2).sqrt()
         self.vanishing = self.spread < 1e-9 * network.scale  # constant fields, which have no scale
-        unit = torch.maximum(self.spread, _LEAST_SPREAD * network.scale)
+        unit = torch.maximum(self.spread, _LEAST_SPREAD * network.unit)
         typical = {
             partial: torch.maximum(mass @ values.abs(), unit / reach(partial, network.ranges))
             for partial, values in inside.items()
         } | {(): unit}
         # About how many radians the fields turn through, along half of each coordinate.
-        self.activity = [float((typical[p] / unit).max()) * reach(p, network.ranges) for p in firsts]
+        self.activity = {
+            name: float((typical[first] / unit).max()) * reach(first, network.ranges)
+            for name, first in zip(network.ranges, firsts, strict=True)
+        }
         self.typical = {p: size * (ceiling / unit).clamp(max=1) for p, size in typical.items()}
 
         self._levels: dict[Term, tuple[Tensor, Tensor]] = {}
         self.relative: list[Tensor] = []  # for each term, (residuals, N)
-        self.bulk: list[Tensor] = []  # the same shape: the parts that hold derivatives, over the size
+        self.bulk: list[
+            Tensor
+        ] = []  # the same shape: the parts that hold derivatives, over the size
         for term, pool in zip(terms, pools, strict=True):
-            self._measure(term, pool, inside if pool is pools[0] else self._partials(pool, term.wrt))
+            self._measure(
+                term, pool, inside if pool is pools[0] else self._partials(pool, term.wrt)
+            )
         pairs = zip(self.relative, pools, strict=True)
         squares = torch.cat([values.square() @ pool.mass for values, pool in pairs])
         self.residuals: list[float] = squares.sqrt().nan_to_num(torch.inf, torch.inf).tolist()
@@ -99,7 +105,9 @@ class Survey:
         }
         values = {channel: value.expand(len(points.x)) for channel, value in alike.items()}
         slopes = linearized(term, points, values.__getitem__)[1].abs().nan_to_num(0, 0)
-        return self._magnitudes(term) @ slopes * self.network.steepness(points.x) ** (K("ke", 1.5) if term is self.terms[0] else K("kb", 0.5))
+        # No network is right all the way into a corner, and its error there must not rule the loss.
+        corners = self.network.steepness(points.x) ** (1.5 if term is self.terms[0] else 0.5)
+        return self._magnitudes(term) @ slopes * corners
 
     def _magnitudes(self, term: Term) -> Tensor:
         return torch.stack([self.typical[partial][field] for field, partial in term.channels])

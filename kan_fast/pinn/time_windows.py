@@ -50,7 +50,9 @@ def _clipped(term: Term, times: Range) -> Term:
 def _continuity(problem: Problem, equations: Term, previous: FieldNetwork) -> Term:
     time, ranges = problem.names.coordinates.index(TIME), equations.parts[0]
     orders = time_orders(problem, [equations])
-    channels = tuple((field, (time,) * n) for field, order in enumerate(orders) for n in range(order))
+    channels = tuple(
+        (field, (time,) * n) for field, order in enumerate(orders) for n in range(order)
+    )
     wrt = [(time,) * n for n in range(max(orders))]
 
     @torch.no_grad()
@@ -61,5 +63,11 @@ def _continuity(problem: Problem, equations: Term, previous: FieldNetwork) -> Te
     instant = {**ranges, TIME: (ranges[TIME][0],) * 2}
     uses = tuple(frozenset([channel]) for channel in channels)
     return Term(
-        "continuity in time", problem.names, misfits, (instant,), annotate=state, uses=uses, channels=channels
+        "continuity in time",
+        problem.names,
+        misfits,
+        (instant,),
+        annotate=state,
+        uses=uses,
+        channels=channels,
     )

@@ -9,7 +9,7 @@ from kan_fast.training.least_squares import Block
 
 
 class FirstOrder:
-    """Gives a torch optimiser the interface of `LevenbergMarquardt`. Memory is that of one block."""
+    """Gives a torch optimiser the interface of `LevenbergMarquardt`. It holds one block's graph."""
 
     def __init__(self, optimiser: torch.optim.Optimizer) -> None:
         self.optimiser = optimiser
@@ -29,7 +29,7 @@ class FirstOrder:
 
 
 def lbfgs(parameters: Sequence[torch.Tensor]) -> torch.optim.Optimizer:
-    """One iteration a step. torch's tolerances are absolute, and would stop it near a loss of 1e-9."""
+    """One iteration a step. torch's tolerances would stop it near a loss of 1e-9."""
     return torch.optim.LBFGS(
         parameters,
         max_iter=1,

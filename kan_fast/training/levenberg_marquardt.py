@@ -10,12 +10,12 @@ from torch import Tensor
 from kan_fast.training.budget import Stopwatch
 from kan_fast.training.least_squares import Block, assign, flattened
 from kan_fast.training.normal_equations import NormalEquations, Workspace
-from kan_fast.training.knobs import K
 
-_EASE, _STIFFEN = K("ease", 2.5), K("stiffen", 3.0)  # factors on the damping
-_LEAST_DAMPING = K("least", 1e-26)  # of the largest curvature
-_TRIALS, _BENDS = 12, K("bends", 8)
-_WORTH_BENDING = K("pays", 0.2)  # the least share of the gain that the last bend must have brought
+_FIRST_DAMPING = 0.01  # of the loss
+_DAMPING_RANGE = 1e-26, 1e3  # of the largest curvature
+_EASE, _EASE_IF_LINEAR, _STIFFEN = 2.5, 10.0, 3.0  # factors on the damping
+_TRIALS = 12
+_WORTH_BENDING = 0.2  # the least share of the gain, or of the gap, that the last bend must bring
 _SHARPEST_BEND = 0.7  # of the move
 
 
@@ -40,26 +40,26 @@ class LevenbergMarquardt:
         self.metric = torch.ones_like(flattened(self.parameters)) if metric is None else metric
         self.damping: float | None = None
         self._workspace, self._clock = workspace or Workspace(), clock or Stopwatch()
+        self._bends = min(max(len(self.metric) // 100, 3), 8)  # a small Jacobian is cheap too
 
     @torch.no_grad()
     def step(self, blocks: Sequence[Block]) -> float:
+        """The new loss; NaN, with nothing moved, if a residual or its slope is not finite."""
         system = NormalEquations(blocks, self.parameters, self.metric, self._workspace, self._clock)
         loss, curvature = _loss(system.residuals), system.curvature
         if not math.isfinite(loss + curvature):
             return math.nan
-        damping = K("start", 0.01) * loss if self.damping is None else self.damping
-        damping = min(max(damping, _LEAST_DAMPING * curvature), 1e3 * curvature)
+        least, most = (share * curvature for share in _DAMPING_RANGE)
+        damping = min(max(self.damping or _FIRST_DAMPING * loss, least), most)
         best = system.origin
         try:
             for trial in range(_TRIALS):
                 if system.factor(damping):
-                    move = system.first_move()
-                    promised = system.reduction(move)
-                    losses, move = self._bent_move(system, blocks, move, loss)
+                    straight = system.first_move()
+                    losses, move = self._bent(system, blocks, straight, loss)
                     if losses[-1] < loss:
-                        # Where the straight step keeps its promise, damping only slows it.
-                        is_linear = loss - losses[1] > K("linear", 0.9) * promised
-                        damping /= K("quick", 10) if is_linear else _EASE
+                        is_linear = loss - losses[1] > 0.9 * system.promise(straight)
+                        damping /= _EASE_IF_LINEAR if is_linear else _EASE
                         loss, best = losses[-1], best + move
                         break
                 damping *= _STIFFEN * 2 ** (trial // 2)
@@ -68,16 +68,15 @@ class LevenbergMarquardt:
         self.damping = damping
         return loss
 
-    def _bent_move(
+    def _bent(
         self, system: NormalEquations, blocks: Sequence[Block], move: Tensor, to_beat: float
     ) -> tuple[list[float], Tensor]:
         """The falling losses, from infinity on, and the move that gave the last."""
         losses, best, root = [math.inf], move, self.metric.sqrt()
         targets, gaps = [], []
-        for bends_left in range(min(max(len(move) // K("bendper", 100), 3), _BENDS), -1, -1):
+        for bends_left in range(self._bends, -1, -1):
             assign(self.parameters, system.origin + move)
             residuals = torch.cat([block.residuals() for block in blocks])
-            self._clock.seconds["evals"] += 1
             if not (loss := _loss(residuals)) < losses[-1]:
                 break
             losses.append(loss)
@@ -95,7 +94,7 @@ class LevenbergMarquardt:
 def _extrapolated(targets: Tensor, gaps: Tensor) -> Tensor:
     """Anderson's method: the mix of the bends so far whose next correction should be least."""
     changes = gaps.diff(dim=0)  # (bends - 1, weights)
-    # In NumPy and by sums, since waking the matrix library's threads costs more than the work.
+    # By sums and in NumPy, since waking the matrix library's threads costs more than the work.
     products = (changes[:, None] * torch.cat([changes, gaps[-1:]])).sum(2).cpu().numpy()
     if not len(changes) or not np.isfinite(products).all():
         return targets[-1]
@@ -104,4 +103,4 @@ def _extrapolated(targets: Tensor, gaps: Tensor) -> Tensor:
 
 
 def _loss(residuals: Tensor) -> float:
-    return float(residuals @ residuals)
+    return float(residuals.square().sum())

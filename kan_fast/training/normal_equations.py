@@ -91,7 +91,7 @@ class NormalEquations:
             return self.improved(torch.zeros_like(self.origin), self.residuals)
         return -self._solved(self._gradient)
 
-    def reduction(self, first_move: Tensor) -> float:
+    def promise(self, first_move: Tensor) -> float:
         """The fall in the loss that the linear model promises."""
         return float((self._damping * self._metric * first_move - self._gradient) @ first_move)
 
