@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 SUITE ?= layer scaling memory laplacian slowdown grid bases
-SOLVER_SUITE ?= forward rivals textbook
+SOLVER_SUITE ?= forward rivals textbook methods
 
 # CUDA is built for one architecture: this machine's, or the H100's where there is no GPU.
 GPU := $(firstword $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
@@ -21,7 +21,7 @@ run: $(VENV)/examples.installed $(CPU_KERNELS) $(if $(GPU),$(CUDA_KERNELS))
 	$(BIN)/kan-fast solve swing --seconds 5
 
 test: $(VENV)/dev.installed $(CPU_KERNELS) $(CUDA_KERNELS)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

@@ -24,13 +24,13 @@ _CLOSE = 5  # a scale within this factor serves
 _MOST_SHRINK = 30
 
 
-def first_window(run: Run, terms: Sequence[Term], rung: int = 0) -> Window:
+def first_window(run: Run, terms: Sequence[Term]) -> Window:
     """A window that has no earlier one to take its scales from."""
     trial = _calibrated(run, terms)
     network = trial.network
-    if rung or run.design.model != DEFAULT_MODEL:
-        network.body = run.build(rung)
-    return Window(run, terms, network, rung, trial.ceiling)
+    if run.design.model != DEFAULT_MODEL or run.design.task.is_fixed:
+        network.body = run.build(0)
+    return Window(run, terms, network, 0, trial.ceiling)
 
 
 def _calibrated(run: Run, terms: Sequence[Term]) -> Survey:
@@ -61,7 +61,7 @@ def _calibrated(run: Run, terms: Sequence[Term]) -> Survey:
 def _trial(
     run: Run, terms: Sequence[Term], offset: Tensor, scale: Tensor, ceiling: Tensor
 ) -> Survey:
-    ladder = ladder_for(DEFAULT_MODEL, run.design.task)
+    ladder = ladder_for(DEFAULT_MODEL, run.design.task._replace(is_fixed=False))
     network = FieldNetwork(
         run.build(0, ladder), terms[0].parts[0], run.design.layout, offset, scale
     )

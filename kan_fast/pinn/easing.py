@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from kan_fast.pinn.stiffness import thin_layers
 from kan_fast.pinn.terms import Term
-from kan_fast.pinn.window import Window
+from kan_fast.pinn.window import LOST, Window
 
 _THIN, _MILD = 0.005, 0.1  # shares of the highest derivatives in an equation
-_STEP = 3  # the factor by which each stage has less diffusion
-_GOAL = 1e-3  # the residual at which a stage has done its part
+_STEP = 3.0  # the factor by which each stage has less diffusion
+_GOAL = 2e-3  # the residual at which a stage has done its part
 _WIDEST = 6  # of the networks that are worth a stage's time
-_SHARE = 0.5  # of the budget
+_SHARE = 0.75  # of the budget
 
 
 def ease_into(window: Window) -> None:
@@ -28,16 +28,26 @@ def ease_into(window: Window) -> None:
     network = copy.deepcopy(window.network)
     network.body = run.build(window.rung)
     stage = Window(run, eased(), network, window.rung, window.ceiling)
+    step, solved = _STEP, None
     try:
         while run.budget.spent < _SHARE:
-            stage.train()
-            if stage.residual > _GOAL:
-                may_grow = run.ladder.rungs[stage.rung].width < _WIDEST
-                if not stage.stalled or (may_grow and stage.grow(0.1)):
-                    continue
-            if (factor := factor / _STEP) < 1.3:
+            _train_stage(stage)
+            if solved is None or stage.residual < LOST:
+                solved = stage.best, factor
+            elif step > 1.2:  # the layer was lost: go back, and take a smaller step
+                (stage.best, factor), step = solved, step**0.5
+            if factor == 1:
                 break
+            factor = factor / step if factor > 1.3 * step else 1
             stage.retarget(eased())
     finally:
         window.terms = [equations, *conditions]
         window.adopt(stage.network, stage.rung)
+
+
+def _train_stage(stage: Window) -> None:
+    while stage.residual > _GOAL and stage.run.budget.spent < _SHARE:
+        stage.train()
+        may_grow = stage.run.ladder.rungs[stage.rung].width < _WIDEST and stage.residual < LOST
+        if stage.stalled and not (may_grow and stage.grow(0.1)):
+            return

@@ -16,7 +16,8 @@ class Task(NamedTuple):
     inputs: int
     outputs: int
     order: int  # of the equations
-    degree: float  # that their data have
+    degree: float  # that the outline of their data has
+    is_fixed: bool = False  # one wide network of low degree, as first-order methods need
 
 
 class Rung(NamedTuple):
@@ -30,6 +31,7 @@ _DEEP = [Rung(3, width, first, 4) for width, first in ((4, 10), (5, 20), (6, 30)
 _DEEP += [Rung(3, 12, 60, 4), Rung(3, 16, 80, 5)]
 # With one input, one layer is linear in its weights and converges in a few steps.
 _SHALLOW = [Rung(0, 0, degree) for degree in (48, 96, 160, 250)]
+_FIXED = Rung(2, 10, 3, 4)
 _GAIN, _BIAS, _NOISE, _LAST = 0.75, 0.15, 0.1, 0.1  # of the starting curves
 
 
@@ -58,11 +60,6 @@ class Ladder:
 
     rungs: list[Rung]
 
-    @property
-    def middle(self) -> int:
-        """The rung for a network that will not grow."""
-        return max(len(self.rungs) - 5, 0)
-
     def build(self, rung: int) -> nn.Module:
         raise NotImplementedError
 
@@ -76,10 +73,9 @@ class Ladder:
 
 
 def ladder_for(model: str | nn.Module, task: Task) -> Ladder:
-    inputs, outputs = task[:2]
     if isinstance(model, nn.Module):
-        return _Given(model, inputs, outputs)
-    return _MLPs(inputs, outputs) if model == "mlp" else _KANs(_BASES[model], task)
+        return _Given(model, task.inputs, task.outputs)
+    return _MLPs(task) if model == "mlp" else _KANs(_BASES[model], task)
 
 
 def _widths(inputs: int, width: int, depth: int, outputs: int) -> list[int]:
@@ -95,6 +91,8 @@ class _KANs(Ladder):
             for_data = task.degree * (1.1 + number / 6) + 11 * share
             deep.append(rung._replace(first=round(max(rung.first * share, for_data))))
         self.rungs = _SHALLOW + deep if task.inputs == 1 else deep
+        if task.is_fixed:
+            self.rungs = [_FIXED._replace(first=_FIXED.first + round(task.degree))]
 
     def build(self, rung: int) -> nn.Module:
         depth, width, first, later = self.rungs[rung]
@@ -159,10 +157,9 @@ def _start_near_linear(layer: KANLinear, size: float) -> None:
 
 
 class _MLPs(Ladder):
-    rungs = _DEEP
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        self._inputs, self._outputs = inputs, outputs
+    def __init__(self, task: Task) -> None:
+        self._inputs, self._outputs = task.inputs, task.outputs
+        self.rungs = [_FIXED] if task.is_fixed else _DEEP
 
     def build(self, rung: int) -> nn.Module:
         depth, width, _, later = self.rungs[rung]

@@ -124,4 +124,4 @@ def _stretch(window: Window) -> float:
     """The next window's length over this one's."""
     if window.is_shallow:
         return 2.5 if window.rounds <= 1 else 1.4 if window.rung == 0 else 1
-    return min(max(_RADIANS / window.best.survey.activity[TIME], 0.8), 3)
+    return max(_RADIANS / max(window.best.survey.activity[TIME], 1), 0.8)

@@ -30,7 +30,7 @@ def train(run: Run, windows: list[Window]) -> None:
     """Each grid takes each optimiser in turn, and the stages share the budget equally."""
     settings, budget = run.settings, run.budget
     if not windows:
-        windows.append(first_window(run, run.terms, run.ladder.middle))
+        windows.append(first_window(run, run.terms))
     (window,) = windows
     fallback = settings.optimizer == "lm" and _too_large(run)
     names = ("adam+lbfgs" if fallback else settings.optimizer).split("+")

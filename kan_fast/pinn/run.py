@@ -19,7 +19,7 @@ from kan_fast.pinn.statement import terms_of
 from kan_fast.training.budget import Budget, Stopwatch
 from kan_fast.training.normal_equations import Workspace
 
-_FLOOR = 1e-12  # rounding leaves about this much of a residual
+FLOOR = 1e-12  # rounding leaves about this much of a residual
 _LAST_LOOK = 0.3  # seconds kept for the final residuals, or a twentieth of a short budget
 
 
@@ -68,7 +68,7 @@ class Run:
         self.on_round: Callable[[], None] = lambda: None
         self.stopped = False
         # With a margin, since other fresh points give other residuals.
-        self.goal = max(_FLOOR, (settings.tolerance or 0) / 2)
+        self.goal = max(FLOOR, (settings.tolerance or 0) / 2)
 
     def build(self, rung: int, ladder: Ladder | None = None) -> nn.Module:
         """A new body, from this run's seed; torch's own generator is left as it was."""
@@ -97,5 +97,6 @@ class Run:
             outputs=len(problem.fields),
             order=max(len(partial) for partial in self.terms[0].wrt),
             degree=degree_of_data(self.terms, still, offset, sampler),
+            is_fixed=self.settings.is_recipe,
         )
         return Design(model, layout, task)

@@ -43,7 +43,8 @@ class Survey:
         } | {(): unit}
         # About how many radians the fields turn through, along half of each coordinate.
         self.activity = {
-            name: float((typical[first] / unit).max()) * reach(first, network.ranges)
+            name: float(((mass @ inside[first] ** 2).sqrt() / unit).max())
+            * reach(first, network.ranges)
             for name, first in zip(network.ranges, firsts, strict=True)
         }
         self.typical = {p: size * (ceiling / unit).clamp(max=1) for p, size in typical.items()}

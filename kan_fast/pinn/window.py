@@ -11,7 +11,7 @@ from torch import Tensor
 from kan_fast.pinn.collocation import Collocation, interior_count, point_counts
 from kan_fast.pinn.network import FieldNetwork
 from kan_fast.pinn.rows import Piece, in_blocks
-from kan_fast.pinn.run import Record, Run, StopError
+from kan_fast.pinn.run import FLOOR, Record, Run, StopError
 from kan_fast.pinn.survey import Survey
 from kan_fast.pinn.terms import Term
 from kan_fast.training.least_squares import Optimiser
@@ -89,7 +89,12 @@ class Window:
         larger.body = run.build(rung)
         ratio = larger.size / self.network.size
         seconds = self._step_seconds * ratio + self._cubic_seconds * (ratio**2.8 - ratio)
-        if larger.size > MOST_WEIGHTS or run.budget.share_of(_WORTHWHILE_STEPS, seconds) > share:
+        # A budget of steps alone would allow any size, however long a step then takes.
+        steps = max(_WORTHWHILE_STEPS, (larger.size / 80) ** 2)
+        if (
+            larger.size > MOST_WEIGHTS
+            or run.budget.share_of(steps, _WORTHWHILE_STEPS * seconds) > share
+        ):
             return False
         damping = None
         as_deep = rungs[rung].depth == rungs[self.rung].depth
@@ -114,6 +119,8 @@ class Window:
             taken, before = Counter(run.clock.seconds) - before, Counter(run.clock.seconds)
             self._step_seconds += (taken["step"] - self._step_seconds) / 2
             self._cubic_seconds += (taken["gram"] + taken["factor"] - self._cubic_seconds) / 2
+            if loss < FLOOR**2:
+                break
         self.rounds += 1
         self.idle_rounds += 1
         survey = self.review()

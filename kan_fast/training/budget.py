@@ -30,9 +30,9 @@ class Budget:
         """The share that is used up."""
         return max(self.elapsed / self.seconds, self.taken / self.steps)
 
-    def share_of(self, steps: float, seconds_each: float) -> float:
-        """The share that so many steps would use."""
-        return max(steps * seconds_each / self.seconds, steps / self.steps)
+    def share_of(self, steps: float, seconds: float) -> float:
+        """The share that so much work would use."""
+        return max(seconds / self.seconds, steps / self.steps)
 
 
 class Stopwatch:

@@ -15,6 +15,7 @@ from bench import gpu_check
 from bench.cases import Entry
 from bench.markdown import at_least, at_most, mean, replace_section
 from bench.results import Results
+from bench.runs import Runs
 
 ROOT = Path(__file__).parents[2]
 SUITES = [path.stem for path in sorted((ROOT / "bench").glob("test_*.py"))]
@@ -49,8 +50,11 @@ def test_a_section_with_no_markers_leaves_the_page_whole(tmp_path):
 @pytest.mark.parametrize("suite", SUITES)
 def test_each_suite_has_its_place_and_claims_nothing_unmeasured(suite, tmp_path):
     name, device = suite.removeprefix("test_"), "cuda" if suite == "test_gpu" else "cpu"
-    assert f"<!-- begin {name} {device} -->" in (ROOT / "docs/performance.md").read_text("utf-8")
-    text = "\n".join(importlib.import_module(f"bench.{suite}").report(Results(), tmp_path))
+    module = importlib.import_module(f"bench.{suite}")
+    page = ROOT / "docs" / getattr(module, "PAGE", "performance.md")
+    assert f"<!-- begin {name} {device} -->" in page.read_text("utf-8")
+    nothing = Runs(tmp_path / "none.json") if hasattr(module, "PAGE") else Results()
+    text = "\n".join(module.report(nothing, tmp_path))
     assert "not measured" in text
     assert "| yes |" not in text
 

@@ -202,3 +202,11 @@ HOSTILE = [
     }.items()
     for activation, outputs in (("silu", 20), ("none", 2))
 ]
+
+
+def check_gram(add_gram, rows, columns):
+    matrix = torch.randn(rows, columns, dtype=torch.float64)
+    gram = torch.randn(columns, columns, dtype=torch.float64)
+    expected = gram + matrix.T @ matrix
+    add_gram(gram, matrix)
+    torch.testing.assert_close(gram.tril(), expected.tril(), rtol=1e-12, atol=1e-11)

@@ -9,6 +9,7 @@ import torch
 from kan_fast.backends import cpu
 from kan_fast.backends.cpu.extension import native
 from kan_fast.bases import BSpline
+from kan_fast.ops.gram import add_gram
 from tests.conformance import cases
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
@@ -70,3 +71,8 @@ def random_case(seed):
     terms = pick.choice([cases.PLAIN, cases.PLAIN, cases.JET, cases.weighted(1)])
     options = pick.choice(["silu", "silu", "none"]), pick.random() < 0.7, basis is spline
     return cases.Case(f"seed-{seed}", rows, inputs, outputs, basis, terms, *options)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (1, 1), (7, 25), (129, 24), (1100, 49), (513, 263)])
+def test_gram(shape):
+    cases.check_gram(add_gram, *shape)

@@ -59,6 +59,7 @@ int main() {
     for (auto& array : arrays) addresses.push_back(reinterpret_cast<uintptr_t>(array.data()));
     const auto at = [&](int n) { return reinterpret_cast<double*>(addresses[n]); };
     if (function == "run") run_plan(*targets[target], addresses);
+    else if (function == "add_gram") targets[target]->add_gram({at(0), read(), read(), at(1), 2});
     else if (function == "spline_moments")
       spline_moments({read(), read(), read(), read(), read(), read(), at(0), at(1), at(2), at(3),
                       at(4), at(5), at(6)},

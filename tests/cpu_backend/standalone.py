@@ -68,6 +68,9 @@ class Standalone(Program):
         )
         return results
 
+    def add_gram(self, gram, rows):
+        self.call("add_gram", [rows, gram], rows.shape)
+
     def solve_banded(self, band, right):
         solution = torch.empty_like(right)
         self.call(

@@ -61,3 +61,9 @@ def test_refit_kernels(program):
         refit_cases.check_refit(program, case)
     for case in refit_cases.DISORDERED:
         refit_cases.check_disordered(program, case)
+
+
+def test_gram_kernel(program):
+    for _ in program.each_instruction_set():
+        for shape in [(1, 1), (7, 25), (530, 11), (20, 131)]:
+            cases.check_gram(program.add_gram, *shape)
