@@ -30,7 +30,7 @@ def point_counts(terms: Sequence[Term], interior: int) -> list[int]:
     counts = [interior]
     for term in terms[1:]:
         free = [whole - len(fixed_names(part)) for part in term.parts]
-        count = sum(2.5 * interior ** (n / whole) for n in free)
+        count = sum(6 * interior ** (n / whole) for n in free)
         counts.append(max(int(min(count, interior / 3 if max(free) < whole else interior)), 1))
     return counts
 

@@ -71,6 +71,10 @@ class Ladder:
         """How much each weight resists a step; None for all alike."""
         return None
 
+    def go_on(self, body: Any, column: int, stretch: float) -> None:
+        """If it can be done, make the body start along one input where it now ends, and drift on
+        at about the same rate. The input's new range is `stretch` times as long."""
+
 
 def ladder_for(model: str | nn.Module, task: Task) -> Ladder:
     if isinstance(model, nn.Module):
@@ -88,7 +92,7 @@ class _KANs(Ladder):
         share = min(2 / task.inputs, 1) ** 0.8  # more inputs get a lower degree each
         deep = []
         for number, rung in enumerate(_DEEP):
-            for_data = task.degree * (1.1 + number / 6) + 11 * share
+            for_data = task.degree * (0.6 + number / 4) + 8 * share
             deep.append(rung._replace(first=round(max(rung.first * share, for_data))))
         self.rungs = _SHALLOW + deep if task.inputs == 1 else deep
         if task.is_fixed:
@@ -120,16 +124,24 @@ class _KANs(Ladder):
                 else:
                     kept[:inputs] = _fitted(after.basis, _at_nodes(before.basis)) @ curves
 
+    def go_on(self, body: Any, column: int, stretch: float) -> None:
+        coefficients, u = body[0].coefficients.detach(), _ANGLES.cos()  # u falls from 1 to -1
+        curves = _at_nodes(body[0].basis) @ coefficients[column].cpu()
+        near = len(u) // 5
+        rate = stretch * (curves[0] - curves[near]) / (u[0] - u[near])
+        drift = torch.tanh(2 * (u[:, None] + 1)) / 2  # it levels off, so that nothing saturates
+        coefficients[column] = _fitted(body[0].basis, curves[0] + drift * rate)
+
     def metric(self, body: nn.Module) -> Tensor:
         """Smooth changes come first, so the network does not fit its points with wiggles."""
-        pieces = []
+        pieces: list[Tensor] = []
         for layer in body.children():
             if isinstance(layer, KANLinear):
                 piece = torch.ones_like(layer.coefficients)
                 if isinstance(layer.basis, bases.Polynomial):
                     degrees = torch.arange(layer.basis.size).clamp(min=1)
                     peaks = _at_nodes(layer.basis).abs().amax(0)
-                    knee = 1 if pieces else 3 + 0.3 * self._task.degree  # the data's are not rough
+                    knee = 1 if pieces else 2 + 0.2 * self._task.degree  # the data's are not rough
                     power = max(2 * self._task.order - 1, 4)
                     piece *= ((degrees / knee).clamp(min=1) ** power * peaks**2).to(piece)[:, None]
                 pieces.append(piece.flatten())
@@ -175,6 +187,10 @@ class _MLPs(Ladder):
             outputs, inputs = before.weight.shape
             after.weight.detach()[:outputs].zero_()[:, :inputs] = before.weight.detach()
             after.bias.detach()[:outputs] = before.bias.detach()
+
+    def go_on(self, body: Any, column: int, stretch: float) -> None:
+        body[0].bias.detach().add_(body[0].weight.detach()[:, column], alpha=1 + stretch)
+        body[0].weight.detach()[:, column] *= stretch
 
 
 class _Given(Ladder):

@@ -22,6 +22,7 @@ SETTLED_SHALLOW = 1e-8  # the residual that a one-layer network reaches if its w
 _SETTLED = 1e-6  # below this, a deep one is left for the later sweeps
 _TRAPPED = 3e-3  # above this, a window may hold a wrong solution
 _RADIANS = 2.7  # in half a window: what a small network follows with ease
+_CALM = 1.8  # radians, below which the fields drift and do not oscillate
 _SHORTEST = 1e-10  # of the whole time
 
 
@@ -36,8 +37,10 @@ def march(run: Run, windows: list[Window]) -> None:
         length = stop - start
         window = open_window(run, (start, stop), windows[-1] if windows else None)
         radians = _radians(window)
-        if not (windows or fixed or was_cut) and radians > (7 if has_space else 12):
-            length, was_cut = length * max(_RADIANS / radians, 1e-3), True
+        # For ODEs the estimate also counts fast decays, which are no trouble.
+        most = 2.5 * _RADIANS if has_space else 12 if window.is_shallow else 60
+        if not (windows or fixed or was_cut) and radians > most:
+            length, was_cut = length * max(0.4 * most / radians, 1e-3), True
             continue
         windows.append(window)
         # Where little happens in time, the trouble lies in space, and a shorter window has it too.
@@ -51,7 +54,7 @@ def march(run: Run, windows: list[Window]) -> None:
             if window.residual > _TRAPPED:
                 raise StopError(f"stalled at {TIME} = {start:.6g}, where the solution may blow up")
         elif not fixed and _is_too_long(windows, busy):
-            length, was_cut = length / (4 if windows.pop().residual > _TRAPPED else 2), True
+            length, was_cut = length / (4 if windows.pop().residual > 3 * _TRAPPED else 2), True
             continue
         if not (fixed or was_cut):
             length *= _stretch(window)
@@ -70,8 +73,13 @@ def open_window(run: Run, times: Range, previous: Window | None) -> Window:
         with torch.no_grad():
             state = before.network(run.sampler.draw(terms[-1], 1).x)[0]
         network, rung = FieldNetwork(run.build(0), {}, run.design.layout, state, scale), 0
-    else:  # the last network is the right one a window ago: it has the shapes, and only lags
+    else:
         network = copy.deepcopy(before.network)
+        # One that oscillates is better left as it is: it has the right motion, and only lags.
+        if before.activity[TIME] < _CALM:
+            first, last = network.ranges[TIME]
+            column = network.layout.column(network.ranges, TIME)
+            run.ladder.go_on(network.body, column, (times[1] - times[0]) / (last - first))
     network.ranges = terms[0].parts[0]
     return Window(run, terms, network, rung, torch.maximum(previous.ceiling, HEADROOM * scale))
 
@@ -101,21 +109,33 @@ def _settle(window: Window, share: float, busy: bool) -> None:
     while window.residual > max(window.run.goal, _SETTLED):
         window.train()
         trapped = window.residual > _TRAPPED
-        if not trapped and budget.spent > until:
+        if (busy and _turns_too_far(window)) or (not trapped and budget.spent > until):
             return
         if not window.stalled:
             continue
         has_grown = window.rung >= 2
         if trapped and busy and (window.residual > LOST or has_grown):
             return
-        if not window.grow(max(share, 0.2 * trapped)) and (trapped or window.gain(10) < 1.5):
+        if not window.grow(max(until - budget.spent, 0.2 * trapped)) and (
+            trapped or window.gain(10) < 1.5
+        ):
             return
+
+
+def _turns_too_far(window: Window) -> bool:
+    """Whether a window that has just found its solution shows it to oscillate too often."""
+    found = window.residual < 3 * _TRAPPED
+    is_first = window.network.ranges[TIME][0] == window.run.problem.domain.ranges[TIME][0]
+    has_space = bool(window.run.problem.domain.space)
+    return found and is_first and has_space and window.best.survey.activity[TIME] > 1.5 * _RADIANS
 
 
 def _is_too_long(windows: list[Window], busy: bool) -> bool:
     window = windows[-1]
     if window.is_shallow:
         return window.residual > max(SETTLED_SHALLOW, window.run.goal)
+    if busy and _turns_too_far(window):
+        return True
     as_before = len(windows) > 1 and window.residual < 2 * windows[-2].residual
     return busy and window.residual > max(_TRAPPED, window.run.goal) and not as_before
 
@@ -124,4 +144,4 @@ def _stretch(window: Window) -> float:
     """The next window's length over this one's."""
     if window.is_shallow:
         return 2.5 if window.rounds <= 1 else 1.4 if window.rung == 0 else 1
-    return max(_RADIANS / max(window.best.survey.activity[TIME], 1), 0.8)
+    return max(_RADIANS / max(window.best.survey.activity[TIME], 1.1), 0.6)

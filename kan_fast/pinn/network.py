@@ -24,6 +24,11 @@ class Layout(NamedTuple):
     periodic: tuple[str, ...]  # each gives its sine and cosine instead
     corners: tuple[Corner, ...] = ()  # each adds the direction from it and the nearness to it
 
+    def column(self, ranges: Ranges, name: str) -> int:
+        """The input that a coordinate gives."""
+        earlier = list(ranges)[: list(ranges).index(name)]
+        return len(earlier) + len(set(earlier) & set(self.periodic))
+
     def inputs(self, ranges: Ranges) -> int:
         return len(ranges) + len(self.periodic) + 2 * len(self.corners)
 

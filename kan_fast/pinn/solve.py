@@ -68,7 +68,9 @@ def solve(
     budget = Budget(DEFAULT_SECONDS if seconds is None and steps is None else seconds, steps)
     sampler = Sampler(check_integer("seed", seed, 0), problem.periodic, torch.device(device))
     design = None if start is None else _checked_start(problem, start, options).design
-    settings = Settings(**({"model": design.model} if design else {}) | options)
+    if design is not None:
+        options["model"] = design.model
+    settings = Settings(**options)
     with torch.inference_mode(False), torch.enable_grad():
         run = Run(problem, settings, budget, sampler, design)
         windows = [] if start is None else _resumed(run, start)

@@ -38,7 +38,7 @@ def terms_within(
 
 
 def _clipped(term: Term, times: Range) -> Term:
-    parts, normals = [], []
+    parts, normals = [], list[dict[str, float]]()
     for number, part in enumerate(term.parts):
         first, last = max(part[TIME][0], times[0]), min(part[TIME][1], times[1])
         if first < last or part[TIME] == (first, last):
