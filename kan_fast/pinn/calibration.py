@@ -19,7 +19,7 @@ from kan_fast.training.levenberg_marquardt import LevenbergMarquardt
 HEADROOM = 10  # how many times larger than its data suggest a field may count as
 TRUSTED = 0.05  # the residual below which a network tells the fields' scales apart
 _CLUELESS = 0.5  # and that above which it tells nothing
-_TRIALS, _ROUNDS, _SHARE = 3, 8, 0.2  # at most, and of the budget
+_TRIALS, _ROUNDS, _SHARE = 3, 8, 0.2  # at most, and of the time left
 _CLOSE = 5  # a scale within this factor serves
 _MOST_SHRINK = 30
 
@@ -41,9 +41,12 @@ def _calibrated(run: Run, terms: Sequence[Term]) -> Survey:
     given_offset, given_scale = offset.new_tensor([pair or (0, 1) for pair in chosen]).T
     scale = scale.where(scale > 0, run.rough_scale)
     ceiling = HEADROOM * scale.where(free, given_scale)
+    deadline = run.budget.elapsed * (1 - _SHARE) + _SHARE * run.budget.seconds
+    if run.stopped:
+        deadline = 0
     for _ in range(_TRIALS):
         offset, scale = offset.where(free, given_offset), scale.where(free, given_scale)
-        survey = _trial(run, terms, offset, scale, ceiling)
+        survey = _trial(run, terms, offset, scale, ceiling, deadline)
         if survey.score == torch.inf:  # a root or a logarithm may need a positive field
             offset, scale = offset + scale * (offset == 0), scale / 3
             continue
@@ -52,14 +55,18 @@ def _calibrated(run: Run, terms: Sequence[Term]) -> Survey:
             ratio = ratio.max().expand_as(ratio)
         drift = (survey.mean - offset).abs() / scale
         close = torch.maximum(ratio, 1 / ratio).maximum(drift) < _CLOSE
-        if (close | survey.vanishing | ~free).all() or survey.score > _CLUELESS or _is_late(run):
+        if (
+            (close | survey.vanishing | ~free).all()
+            or survey.score > _CLUELESS
+            or run.budget.elapsed > deadline
+        ):
             break
         offset, scale = survey.mean, scale * ratio.clamp(min=1 / _MOST_SHRINK)
     return survey
 
 
 def _trial(
-    run: Run, terms: Sequence[Term], offset: Tensor, scale: Tensor, ceiling: Tensor
+    run: Run, terms: Sequence[Term], offset: Tensor, scale: Tensor, ceiling: Tensor, deadline: float
 ) -> Survey:
     ladder = ladder_for(DEFAULT_MODEL, run.design.task._replace(is_fixed=False))
     network = FieldNetwork(
@@ -74,7 +81,7 @@ def _trial(
 
     survey = surveyed()
     for _ in range(_ROUNDS):
-        if _is_late(run):
+        if run.budget.elapsed > deadline:
             break
         blocks = in_blocks(network, collocation.renewed(survey, counts, whole=True))
         for _ in range(ROUND):
@@ -84,7 +91,3 @@ def _trial(
         if survey.score < (_CLUELESS if steady else TRUSTED):
             break
     return survey
-
-
-def _is_late(run: Run) -> bool:
-    return run.stopped or run.budget.elapsed > _SHARE * run.budget.seconds

@@ -10,7 +10,7 @@ from itertools import combinations, product
 import torch
 from torch import Tensor
 
-from kan_fast.pinn.domain import Box, Ranges, fixed_names
+from kan_fast.pinn.domain import Box, Ranges, bounds, fixed_names
 from kan_fast.pinn.network import Corner
 from kan_fast.pinn.sampling import Sampler
 from kan_fast.pinn.scaling import linearized
@@ -32,7 +32,7 @@ def jumping_corners(
         for face in names:
             for name, side in zip(names, sides, strict=True):
                 unit[:, columns.index(name)] = side if name == face else abs(side - _BESIDE)
-            low, high = unit.new_tensor(list(domain.ranges.values())).T
+            low, high = bounds(domain.ranges)
             x = torch.lerp(low, high, unit).to(sampler.device)
             values.append(_given_values(conditions, face, x, offset))
         if ((values[0] - values[1]).abs() > _JUMP * scale).any():
@@ -58,5 +58,5 @@ def _given_values(conditions: Sequence[Term], face: str, x: Tensor, offset: Tens
 
 
 def _within(part: Ranges, x: Tensor) -> Tensor:
-    low, high = x.new_tensor(list(part.values())).T
+    low, high = bounds(part, x.device)
     return ((low <= x) & (x <= high)).all(1)

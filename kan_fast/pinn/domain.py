@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from kan_fast.pinn.names import TIME, check_names, check_unambiguous
 
 Range = tuple[float, float]
@@ -121,10 +124,15 @@ class Box:
                 f"{name}={value:g} holds no point of the domain, where {name} runs from {low:g} "
                 f"to {high:g}"
             )
-        for end in (low, high):  # 0.1 + 0.2 names the face at 0.3
-            if math.isclose(value, end, rel_tol=1e-12, abs_tol=1e-12 * (high - low)):
+        for end in (low, high):  # 0.1 + 0.2 names the face at 0.3, as does float32's 0.3
+            if abs(value - end) <= min(slack, 1e-7 * abs(end) + 1e-12 * (high - low)):
                 return end
         return min(max(value, low), high)
+
+
+def bounds(ranges: Ranges, device: torch.device | str = "cpu") -> Tensor:
+    """(2, coordinates): the low ends, then the high."""
+    return torch.tensor(list(ranges.values()), dtype=torch.float64, device=device).T
 
 
 def fixed_names(part: Ranges) -> list[str]:

@@ -83,7 +83,7 @@ def ladder_for(model: str | nn.Module, task: Task) -> Ladder:
 
 
 def _widths(inputs: int, width: int, depth: int, outputs: int) -> list[int]:
-    return [inputs, *[width + outputs - 1] * depth, outputs]
+    return [inputs, *[width + min(outputs - 1, 12)] * depth, outputs]
 
 
 class _KANs(Ladder):
@@ -139,7 +139,7 @@ class _KANs(Ladder):
             if isinstance(layer, KANLinear):
                 piece = torch.ones_like(layer.coefficients)
                 if isinstance(layer.basis, bases.Polynomial):
-                    degrees = torch.arange(layer.basis.size).clamp(min=1)
+                    degrees = torch.arange(layer.basis.size, device="cpu").clamp(min=1)
                     peaks = _at_nodes(layer.basis).abs().amax(0)
                     knee = 1 if pieces else 2 + 0.2 * self._task.degree  # the data's are not rough
                     power = max(2 * self._task.order - 1, 4)
@@ -148,7 +148,7 @@ class _KANs(Ladder):
         return torch.cat(pieces)
 
 
-_ANGLES = torch.linspace(0, torch.pi, 1025, dtype=torch.float64)
+_ANGLES = torch.linspace(0, torch.pi, 1025, dtype=torch.float64, device="cpu")
 
 
 def _at_nodes(basis: bases.Basis) -> Tensor:
@@ -202,7 +202,7 @@ class _Given(Ladder):
             "two for a periodic one, and an output for each field"
         )
         try:
-            shape = self._model(torch.zeros(3, inputs, dtype=torch.float64)).shape
+            shape = self._model(torch.zeros(3, inputs, dtype=torch.float64, device="cpu")).shape
         except (RuntimeError, ValueError, IndexError) as error:
             raise ValueError(f"{expected}. It raised: {error}") from error
         if shape != (3, outputs):

@@ -5,6 +5,7 @@ equations, and training cannot leave it. A short window has no room for one.
 """
 
 import copy
+import math
 
 import torch
 
@@ -15,7 +16,6 @@ from kan_fast.pinn.network import FieldNetwork
 from kan_fast.pinn.resolution import degree_of_data
 from kan_fast.pinn.run import Run, StopError
 from kan_fast.pinn.stiffness import radians_in_time
-from kan_fast.pinn.time_windows import terms_within
 from kan_fast.pinn.window import LOST, Window
 
 SETTLED_SHALLOW = 1e-8  # the residual that a one-layer network reaches if its window suits it
@@ -32,6 +32,7 @@ def march(run: Run, windows: list[Window]) -> None:
     start = windows[-1].network.ranges[TIME][1] if windows else first
     fixed, has_space, was_cut = run.settings.windows, bool(run.problem.domain.space), False
     length = (end - first) / (fixed or len(windows) + 1)
+    shortest = max(_SHORTEST * (end - first), 1e3 * math.ulp(max(-first, end)))
     while start < end:
         stop = end if end - start < 1.3 * length else start + length
         length = stop - start
@@ -50,8 +51,8 @@ def march(run: Run, windows: list[Window]) -> None:
         else:  # the first gets more, since the others start from its network
             share = (1 - run.budget.spent) * length / (end - start)
             _settle(window, min(share * (1.5 if len(windows) == 1 else 0.7), 0.5), busy)
-        if length < _SHORTEST * (end - first):
-            if window.residual > _TRAPPED:
+        if length < shortest:  # a jump spoils one such window, and no more
+            if min(other.residual for other in windows[-2:]) > _TRAPPED:
                 raise StopError(f"stalled at {TIME} = {start:.6g}, where the solution may blow up")
         elif not fixed and _is_too_long(windows, busy):
             length, was_cut = length / (4 if windows.pop().residual > 3 * _TRAPPED else 2), True
@@ -63,9 +64,9 @@ def march(run: Run, windows: list[Window]) -> None:
 
 def open_window(run: Run, times: Range, previous: Window | None) -> Window:
     if previous is None:
-        return first_window(run, terms_within(run.problem, run.terms, times, None))
+        return first_window(run, run.terms_over(times, None))
     before, rung = previous.best
-    terms = terms_within(run.problem, run.terms, times, before.network)
+    terms = run.terms_over(times, before.network)
     # Scales never fall, so that a field that has died away is not chased into the rounding.
     scale = torch.maximum(before.network.scale, before.spread)
     scale = scale.where(~before.vanishing, run.rough_scale)

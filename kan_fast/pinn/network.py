@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from kan_fast.pinn.domain import Ranges
+from kan_fast.pinn.domain import Ranges, bounds
 
 _CORNER_REACH = 0.1  # of a range: where nearness is half its greatest
 _STEEP_REACH = 0.03  # and where a corner doubles the slopes
@@ -77,7 +77,7 @@ class FieldNetwork(nn.Module):
         )
 
     def _shares(self, x: Tensor) -> Tensor:
-        low, high = self.offset.new_tensor(list(self.ranges.values())).T
+        low, high = bounds(self.ranges, self.offset.device)
         return (x - low) / (high - low)
 
     def _from_corners(self, x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

@@ -41,7 +41,7 @@ class Observations:
     """Measured values, as in `Observations(x=xs, t=ts, u=values)`. The arrays broadcast."""
 
     def __init__(self, **columns: Any) -> None:
-        tensors = {name: as_numbers(values) for name, values in columns.items()}
+        tensors = {name: as_numbers(values).cpu() for name, values in columns.items()}
         for name, values in tensors.items():
             if not values.numel() or not values.isfinite().all():
                 raise ValueError(f"the observations of {name} must be one or more finite numbers")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from kan_fast.pinn.domain import fixed_names
+from kan_fast.pinn.domain import bounds, fixed_names
 from kan_fast.pinn.sampling import Sampler
 from kan_fast.pinn.terms import Term, constant
 
@@ -23,7 +23,7 @@ def degree_of_data(
     degree = 0.0
     for term in terms:
         for number, part in enumerate(term.parts if term.observed is None else ()):
-            low, high = angles.new_tensor(list(part.values())).T
+            low, high = bounds(part)
             for name in (name for name in coordinates if name not in fixed_names(part)):
                 unit = sampler.uniform(_LINES, 1, len(part)).repeat(1, _NODES, 1)
                 unit[..., list(part).index(name)] = (1 + angles.cos()) / 2

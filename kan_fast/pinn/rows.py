@@ -44,11 +44,18 @@ class Rows:
         return self.network.fields(self._inputs(x))
 
     def _weighted(self, *partials: Tensor) -> Tensor:
+        for partial in partials:
+            if partial.requires_grad:  # `where(u > 0, u.sqrt(), 0)` has NaN slopes where it is flat
+                partial.register_hook(_finite)
         found, values, first = dict(zip(self.wrt, partials, strict=True)), [], 0
         for term, points, _ in self.pieces:
             rows = slice(first, first := first + len(points.x))
             values.append(term.residuals(points, reader(found, rows)))
         return (torch.cat(values, 1) * self.weight).T
+
+
+def _finite(slopes: Tensor | None) -> Tensor | None:
+    return None if slopes is None else slopes.nan_to_num(0, 0, 0)
 
 
 def in_blocks(network: FieldNetwork, pieces: Sequence[Piece]) -> list[Rows]:

@@ -7,15 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from kan_fast.pinn.corners import jumping_corners
+from kan_fast.pinn.domain import Range
 from kan_fast.pinn.ladders import Ladder, Task, ladder_for
 from kan_fast.pinn.names import TIME
-from kan_fast.pinn.network import Layout
+from kan_fast.pinn.network import FieldNetwork, Layout
 from kan_fast.pinn.problem import Problem
 from kan_fast.pinn.resolution import degree_of_data
 from kan_fast.pinn.sampling import Sampler
 from kan_fast.pinn.scaling import first_guess
 from kan_fast.pinn.settings import Settings
 from kan_fast.pinn.statement import terms_of
+from kan_fast.pinn.terms import Term
+from kan_fast.pinn.time_windows import terms_within
 from kan_fast.training.budget import Budget, Stopwatch
 from kan_fast.training.normal_equations import Workspace
 
@@ -32,11 +35,12 @@ class Record(NamedTuple):
 
 
 class Design(NamedTuple):
-    """What fixes the shapes of a run's networks, so that a later run can go on with them."""
+    """What fixes the shapes and scales of a run's networks, for a later run to go on from."""
 
     model: str | nn.Module
     layout: Layout
     task: Task
+    rough_scale: Tensor
 
 
 class StopError(Exception):
@@ -61,7 +65,7 @@ class Run:
         offset, scale, _ = first_guess(self.terms, len(problem.fields), sampler)
         # For a field that gives no sign of its scale yet, as before a load is switched on.
         self.rough_scale = scale.where(scale > 0, offset.abs().where(offset != 0, 1))
-        self.design = design or self._design(offset)
+        self.design = (design or self._design(offset))._replace(rough_scale=self.rough_scale)
         self.ladder = ladder_for(self.design.model, self.design.task)
         self.workspace, self.clock = Workspace(), Stopwatch()
         self.history: list[Record] = []
@@ -72,9 +76,12 @@ class Run:
 
     def build(self, rung: int, ladder: Ladder | None = None) -> nn.Module:
         """A new body, from this run's seed; torch's own generator is left as it was."""
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             torch.default_generator.manual_seed(int(self.sampler.uniform(1) * 2**53))
             return (ladder or self.ladder).build(rung)
+
+    def terms_over(self, times: Range, previous: FieldNetwork | None) -> list[Term]:
+        return terms_within(self.problem, self.terms, times, previous)
 
     def check_budget(self, next_seconds: float) -> None:
         budget = self.budget
@@ -99,4 +106,4 @@ class Run:
             degree=degree_of_data(self.terms, still, offset, sampler),
             is_fixed=self.settings.is_recipe,
         )
-        return Design(model, layout, task)
+        return Design(model, layout, task, self.rough_scale)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kan_fast.pinn.domain import Ranges, fixed_names
+from kan_fast.pinn.domain import Ranges, bounds, fixed_names
 from kan_fast.pinn.terms import Points, Term, joined
 
 _BINS = 48
@@ -81,7 +81,7 @@ class Sampler:
         self, part: Ranges, count: int, density: Density | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         free = [name for name in part if name not in fixed_names(part)]
-        low, high = torch.tensor(list(part.values()), dtype=torch.float64, device="cpu").T
+        low, high = bounds(part)
         x = low.repeat(count if free else 1, 1)
         mass, unit = torch.ones_like(x[:, 0]), torch.full_like(x, -1)
         if free:

@@ -1,13 +1,11 @@
 """The default course of a solve: a first pass, then ever larger networks while the budget lasts."""
 
-import math
-
 from kan_fast.pinn.calibration import TRUSTED, first_window
 from kan_fast.pinn.easing import ease_into
 from kan_fast.pinn.marching import SETTLED_SHALLOW, march
 from kan_fast.pinn.names import TIME
 from kan_fast.pinn.run import Run, StopError
-from kan_fast.pinn.time_windows import is_initial_value, terms_within
+from kan_fast.pinn.time_windows import is_initial_value
 from kan_fast.pinn.window import Window
 
 _NEAR_ROUNDING = 1e-10
@@ -20,14 +18,14 @@ def train(run: Run, windows: list[Window]) -> None:
     elif not windows:
         windows.append(window := first_window(run, run.terms))
         while window.is_shallow:
-            if not _advance(window, 1):
+            if not _advance_alone(window):
                 return
         ease_into(window)
     if len(windows) > 1:
         _sweep(run, windows)
         return
-    while _advance(windows[0], 1):
-        _drop_excess_scale(windows[0])
+    while _advance_alone(windows[0]):
+        pass
 
 
 def _advance(window: Window, share: float) -> bool:
@@ -42,14 +40,15 @@ def _advance(window: Window, share: float) -> bool:
     return window.grow(share * (1 - window.run.budget.spent)) or window.idle_rounds < 40
 
 
-def _drop_excess_scale(window: Window) -> None:
-    """A scale that calibration left far too high would flatter the residuals."""
+def _advance_alone(window: Window) -> bool:
+    """`_advance`, after lowering a scale that is far too high and would flatter the residuals."""
     survey = window.best.survey
     excess = float((survey.network.unit / survey.spread).min())
     is_open = not window.run.settings.scales and not survey.vanishing.all()
     if is_open and excess > 10 and survey.score < TRUSTED:
         survey.network.unit /= excess
         window.retarget(window.terms)
+    return _advance(window, 1)
 
 
 def _sweep(run: Run, windows: list[Window]) -> None:
@@ -62,17 +61,13 @@ def _sweep(run: Run, windows: list[Window]) -> None:
         unfinished = moved = False
         for number, window in enumerate(windows):
             if moved:
-                previous, times = (
-                    windows[number - 1].best.survey.network,
-                    window.network.ranges[TIME],
-                )
-                window.retarget(terms_within(run.problem, run.terms, times, previous))
+                previous = windows[number - 1].best.survey.network
+                window.retarget(run.terms_over(window.network.ranges[TIME], previous))
             before, left = window.best, len(windows) - number
             until = budget.spent + (end - budget.spent) / left
-            floor = SETTLED_SHALLOW if window.is_shallow else -math.inf
-            while window.residual > floor and _advance(
-                window, 1 / (left if end > 0.9 else len(windows))
-            ):
+            share = 1 / (left if end > 0.9 else len(windows))
+            floor = SETTLED_SHALLOW if window.is_shallow and not run.settings.tolerance else 0
+            while window.residual > floor and _advance(window, share):
                 if budget.spent >= until:
                     unfinished = True
                     break

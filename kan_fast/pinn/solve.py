@@ -20,7 +20,7 @@ from kan_fast.pinn.run import Run, StopError
 from kan_fast.pinn.sampling import Sampler
 from kan_fast.pinn.settings import DEFAULT_TOLERANCE, Settings
 from kan_fast.pinn.solution import Solution
-from kan_fast.pinn.time_windows import is_initial_value, terms_within
+from kan_fast.pinn.time_windows import is_initial_value
 from kan_fast.pinn.window import LOST, Snapshot, Window
 from kan_fast.training.budget import Budget
 
@@ -73,7 +73,13 @@ def solve(
     settings = Settings(**options)
     with torch.inference_mode(False), torch.enable_grad():
         run = Run(problem, settings, budget, sampler, design)
-        windows = [] if start is None else _resumed(run, start)
+        marches = is_initial_value(problem, run.terms) and not recipes.applies(run)
+        if (settings.windows or 1) > 1 and not marches:
+            raise ValueError(
+                "windows needs the default optimiser and an initial-value problem: one with time, "
+                "and no observations or conditions at later instants"
+            )
+        windows = [] if start is None else _resumed(run, start, marches)
         hidden = None if progress is None else not progress
         with tqdm(total=100, disable=hidden, bar_format=_BAR) as bar:
 
@@ -120,23 +126,24 @@ def _checked_start(problem: Problem, start: Solution, options: dict[str, Any]) -
     return start
 
 
-def _resumed(run: Run, start: Solution) -> list[Window]:
-    marches = is_initial_value(run.problem, run.terms) and not recipes.applies(run)
+def _resumed(run: Run, start: Solution, marches: bool) -> list[Window]:
     if not marches and start.snapshots[0].survey.network.ranges != run.problem.domain.ranges:
         raise ValueError(
             "start is cut into windows of time, which only the default optimiser can go on with, "
             "on an initial-value problem; make it with windows=1"
         )
+    growth = run.rough_scale / start.design.rough_scale.to(run.rough_scale)  # the data may differ
     windows: list[Window] = []
     for survey, rung in start.snapshots:
         if marches and max(survey.residuals) > LOST:
             break  # the march takes over from here
-        network = copy.deepcopy(survey.network)
+        network = copy.deepcopy(survey.network).to(growth.device)
+        network.unit *= growth
         terms = [replace(run.terms[0], layered=survey.terms[0].layered), *run.terms[1:]]
         if marches:
             previous = windows[-1].best.survey.network if windows else None
-            terms = terms_within(run.problem, terms, network.ranges[TIME], previous)
-        windows.append(Window(run, terms, network, rung, survey.ceiling.to(run.sampler.device)))
+            terms = run.terms_over(network.ranges[TIME], previous)
+        windows.append(Window(run, terms, network, rung, growth * survey.ceiling.to(growth)))
     return windows
 
 
@@ -152,7 +159,7 @@ def _final_snapshots(run: Run, windows: list[Window]) -> list[Snapshot]:
         survey, rung = window.best
         if snapshots:
             times, previous = survey.network.ranges[TIME], snapshots[-1].survey.network
-            window.terms = terms_within(run.problem, run.terms, times, previous)
+            window.terms = run.terms_over(times, previous)
         counts = point_counts(window.terms, max(_FINAL_POINTS // len(windows), 128))
         snapshots.append(Snapshot(window.survey(survey.network, [4 * n for n in counts]), rung))
     return snapshots

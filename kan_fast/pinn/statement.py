@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from math import prod
+from math import log2, prod
 
 import torch
 from torch import Tensor
 
-from kan_fast.pinn.domain import Box, fixed_names
+from kan_fast.pinn.domain import Box
 from kan_fast.pinn.names import TIME, Channel
 from kan_fast.pinn.point import NOT_TORCH, Fetch, NeedsGraphError, Point
 from kan_fast.pinn.problem import Condition, Observations, Periodic, Problem
@@ -98,7 +98,8 @@ def _traced(term: Term, domain: Box, sampler: Sampler) -> Term:
             raise
         raise ValueError(
             f"{term.name} hands NumPy something that has to be differentiated: a field, or a "
-            f"coordinate in a function that uses p.diff. {NOT_TORCH}"
+            f"coordinate in a function that uses p.diff. {NOT_TORCH}. An array computed from the "
+            "coordinates alone needs torch.as_tensor(array) around it"
         ) from error
     uses = tuple(_dependence(residual, drawn) for residual in residuals)
     term = replace(term, channels=tuple(drawn), uses=uses)
@@ -146,7 +147,7 @@ def _check_diffs(term: Term, points: Points, fetch: Fetch, lengths: Sequence[flo
         return point._diffs
 
     for number, (expression, column, derivative) in enumerate(diffs(0, 0)):
-        step = _NUDGE * lengths[column]
+        step = 2.0 ** round(log2(_NUDGE * lengths[column]))  # which adds to x with no rounding
         after, before = (diffs(column, nudge)[number][0] for nudge in (step, -step))
         slack = 1e-5 * derivative.abs() + 1e-13 * expression.abs() / step
         if (((after - before) / (2 * step) - derivative).abs() > slack).float().mean() > 0.02:
@@ -168,7 +169,9 @@ def _check_determined(problem: Problem, terms: Sequence[Term]) -> None:
             f"{len(problem.fields)} fields need as many equations, and there are {inside}; return "
             "a list with one residual for each"
         )
-    if not problem.conditions and any(partial for _, partial in used):
+    if not all(any(partial for _, partial in uses) for uses in equations.uses):
+        return  # an algebraic equation can stand in for conditions
+    if not problem.conditions:
         raise ValueError("a differential equation has many solutions; add conditions to pick one")
     if TIME not in problem.domain.ranges or TIME in problem.periodic:
         return
@@ -177,7 +180,7 @@ def _check_determined(problem: Problem, terms: Sequence[Term]) -> None:
         max(time_orders(problem, [replace(equations, uses=(uses,))])) for uses in equations.uses
     )
     instants = sum(
-        len(term.uses) * len({part[TIME] for part in term.parts if TIME in fixed_names(part)})
+        len(term.uses) * len({part[TIME] for part in term.parts} - {problem.domain.ranges[TIME]})
         for term in conditions
     )
     needed = min(by_field, by_equation)

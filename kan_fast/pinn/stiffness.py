@@ -11,7 +11,7 @@ def radians_in_time(survey: Survey) -> float:
     """How far the equations can turn a field in half the window: `w T / 2` for u'' + w^2 u."""
     equations, ranges = survey.terms[0], survey.network.ranges
     time = list(ranges).index(TIME)
-    orders = torch.tensor([partial.count(time) for _, partial in equations.channels])
+    orders = torch.tensor([partial.count(time) for _, partial in equations.channels], device="cpu")
     sizes = [
         survey.typical[tuple(c for c in partial if c != time)][field]
         / reach((time,) * partial.count(time), ranges)

@@ -34,7 +34,7 @@ def terms_within(
     if times == problem.domain.ranges[TIME]:
         return list(terms)
     found = [inside for term in terms if (inside := _clipped(term, times)).parts]
-    return found if previous is None else [*found, _continuity(problem, found[0], previous)]
+    return found if previous is None else [*found, _continuity(problem, found, previous)]
 
 
 def _clipped(term: Term, times: Range) -> Term:
@@ -47,9 +47,9 @@ def _clipped(term: Term, times: Range) -> Term:
     return replace(term, parts=tuple(parts), normals=tuple(normals))
 
 
-def _continuity(problem: Problem, equations: Term, previous: FieldNetwork) -> Term:
-    time, ranges = problem.names.coordinates.index(TIME), equations.parts[0]
-    orders = time_orders(problem, [equations])
+def _continuity(problem: Problem, terms: Sequence[Term], previous: FieldNetwork) -> Term:
+    time, ranges = problem.names.coordinates.index(TIME), terms[0].parts[0]
+    orders = time_orders(problem, terms)
     channels = tuple(
         (field, (time,) * n) for field, order in enumerate(orders) for n in range(order)
     )

@@ -66,7 +66,10 @@ class NormalEquations:
         self.residuals = torch.cat(pieces)
         if self._dual:
             with clock.timing("gram"):
-                add_gram(self._gram, (self._jacobian * metric.rsqrt()).T.contiguous())
+                for columns, part in zip(
+                    self._jacobian.T.split(1024), metric.split(1024), strict=True
+                ):
+                    add_gram(self._gram, (columns * part.rsqrt()[:, None]).contiguous())
         self._diagonal = self._gram.diagonal().clone()
 
     @property

@@ -150,8 +150,10 @@ def test_entropy_viscosity_is_bounded_and_anneals():
     assert viscosity(*flow)[1].item() == pytest.approx(0.02)
 
 
-def test_gradients_lose_their_signal_in_training():
-    assert gradient_snr(solve(poisson(), seconds=1e-3)) > 3 * gradient_snr(early())
+def test_the_gradients_snr_grows_as_the_root_of_the_batch():
+    untrained = solve(poisson(), steps=1, optimizer="adam")
+    small, large = (gradient_snr(untrained, batches=200, points=n) for n in (16, 256))
+    assert large / small == pytest.approx(4, rel=0.3)
 
 
 def test_a_solution_takes_numbers_arrays_lists_and_tensors():

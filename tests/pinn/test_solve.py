@@ -79,7 +79,7 @@ def test_a_pendulum_over_many_periods():
 
 def test_a_thin_layer():
     problem = on_unit(lambda p: p.u_x - 2e-5 * p.u_xx - 1, lambda p: p.u)
-    solution, x = solve(problem, steps=500, tolerance=1e-4), torch.cat([X, 1 - 1e-4 * X])
+    solution, x = solve(problem, steps=400, tolerance=1e-4), torch.cat([X, 1 - 1e-4 * X])
     assert error(solution(x=x).u, x - exp((x - 1) / 2e-5)) < 1e-3
 
 
@@ -133,3 +133,34 @@ def test_a_problem_with_no_solution_does_not_converge(name):
     solution = solve(UNSOLVABLE[name], steps=120)
     assert not solution.converged
     assert max(solution.residuals.values()) > 1e-2
+
+
+def test_a_branch_whose_unused_slope_is_nan():
+    problem = on_unit(
+        lambda p: p.u_xx + torch.where(p.u > 0, p.u**1.5, 0) - (2 * p.x - 1).relu() ** 1.5,
+        lambda p: p.u + 1 - 2 * p.x,
+    )
+    assert error(solve(problem, steps=24)(x=X).u, 2 * X - 1) < 1e-6
+
+
+def test_an_algebraic_equation_stands_in_for_an_initial_condition():
+    problem = Problem(TIMES, ["x", "v"], lambda p: [p.v - p.x_t, p.x - sin(p.t)])
+    assert error(solve(problem, steps=40)(t=2 * X).v, cos(2 * X)) < 1e-6
+
+
+def test_a_field_with_a_rate_only_on_the_boundary_carries_over_between_windows():
+    domain = Box(x=(0, 1), t=(0, 1))
+    conditions = [
+        Condition(domain.initial, lambda p: [p.a, p.b - 1]),
+        Condition(domain.at(x=0), lambda p: p.b_t + p.b),
+    ]
+    problem = Problem(domain, ["a", "b"], lambda p: [p.a_t - 1, p.b_x], conditions)
+    assert error(solve(problem, steps=48, windows=2)(x=0.5, t=X).b, exp(-X)) < 1e-3
+
+
+def test_a_start_from_far_larger_data_does_not_flatter_the_residuals():
+    def loaded(load):
+        return on_unit(lambda p: p.u_xx + load * pi**2 * sin(pi * p.x), lambda p: p.u)
+
+    solution = solve(loaded(1e-6), start=solve(loaded(1)), tolerance=1e-4)
+    assert error(solution(x=X).u, 1e-6 * sin(pi * X)) < 1e-3

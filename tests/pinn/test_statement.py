@@ -106,7 +106,9 @@ MISTAKES = {
     "as many equations": lambda: rod(lambda p: p.u_t - p.v, fields="uv"),
     "add conditions": lambda: rod(conditions=[]),
     "2 initial conditions": lambda: rod(lambda p: p.u_tt - p.u_xx),
-    "hands NumPy.*Table": lambda: rod(lambda p: p.u_t - p.diff(np.exp(p.x) * p.u_x, "x")),
+    "hands NumPy.*Table": lambda: rod(
+        lambda p: p.u_t - p.diff(torch.as_tensor(np.interp(p.x, [0, 1], [1, 2])) * p.u_x, "x")
+    ),
     "lose a term.*Table": lambda: rod(lambda p: p.u_t - p.diff(p.x.detach() * p.u_x, "x")),
 }
 
@@ -125,6 +127,7 @@ def test_a_mistake_is_named_before_training(message):
         ({"tolerance": 0}, "above zero"),
         ({"weights": {"pde": 2}}, "choose from .'equation'"),
         ({"grids": (5, 10)}, "a model of your own"),
+        ({"windows": 2, "optimizer": "adam"}, "needs the default optimiser"),
         ({"start": "earlier"}, "must be a Solution"),
     ],
 )
@@ -137,3 +140,8 @@ def test_names_that_share_a_start_are_read_rightly():
     domain = Box(t=(0, 1), parameters={"v": (0, 1), "v0": (0, 1), "v0x": (0, 1)})
     names = Problem(domain, ["z"], heat).names
     assert names.channel("z_v0xvtv0") == (0, (0, 1, 2, 3))
+
+
+def test_an_end_in_float32_is_that_face():
+    domain = Box(x=(0, 0.7))
+    assert domain.at(x=np.float32(0.7)).parts == domain.at(x=0.7).parts
