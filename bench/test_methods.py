@@ -30,7 +30,7 @@ def measured_swing(count, names):
     """Shuai and Li's variants: measurements in place of the initial conditions."""
     random = np.random.default_rng(0)
     points = {name: random.uniform(*ends, count) for name, ends in swing.domain.ranges.items()}
-    values = dict(zip(names, swing.integrated(**points), strict=False))
+    values = dict(zip(names, swing.integrated(*points.values()), strict=False))
     measured = pinn.Observations(**points, **values)
     return (
         pinn.Problem(swing.domain, ["delta"], swing.problem.equations, [measured]),

@@ -67,13 +67,14 @@ def open_window(run: Run, times: Range, previous: Window | None) -> Window:
         return first_window(run, run.terms_over(times, None))
     before, rung = previous.best
     terms = run.terms_over(times, before.network)
+    ranges = terms[0].parts[0]
     # Scales never fall, so that a field that has died away is not chased into the rounding.
     scale = torch.maximum(before.network.scale, before.spread)
     scale = scale.where(~before.vanishing, run.rough_scale)
     if previous.is_shallow:
         with torch.no_grad():
             state = before.network(run.sampler.draw(terms[-1], 1).x)[0]
-        network, rung = FieldNetwork(run.build(0), {}, run.design.layout, state, scale), 0
+        network, rung = FieldNetwork(run.build(0), ranges, run.design.layout, state, scale), 0
     else:
         network = copy.deepcopy(before.network)
         # One that oscillates is better left as it is: it has the right motion, and only lags.
@@ -81,7 +82,7 @@ def open_window(run: Run, times: Range, previous: Window | None) -> Window:
             first, last = network.ranges[TIME]
             column = network.layout.column(network.ranges, TIME)
             run.ladder.go_on(network.body, column, (times[1] - times[0]) / (last - first))
-    network.ranges = terms[0].parts[0]
+        network.ranges = ranges
     return Window(run, terms, network, rung, torch.maximum(previous.ceiling, HEADROOM * scale))
 
 
@@ -117,9 +118,8 @@ def _settle(window: Window, share: float, busy: bool) -> None:
         has_grown = window.rung >= 2
         if trapped and busy and (window.residual > LOST or has_grown):
             return
-        if not window.grow(max(until - budget.spent, 0.2 * trapped)) and (
-            trapped or window.gain(10) < 1.5
-        ):
+        grew = window.grow(max(until - budget.spent, 0.2 * trapped))
+        if not grew and (trapped or window.gain(10) < 1.5):
             return
 
 

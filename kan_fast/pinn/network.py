@@ -62,10 +62,8 @@ class FieldNetwork(nn.Module):
             return centred
         columns = []
         for name, column in zip(self.ranges, centred.unbind(1), strict=True):
-            periodic = name in self.layout.periodic
-            columns += (
-                [(column * torch.pi).sin(), (column * torch.pi).cos()] if periodic else [column]
-            )
+            angle = column * torch.pi
+            columns += [angle.sin(), angle.cos()] if name in self.layout.periodic else [column]
         for across, apart in self._from_corners(x):
             columns += [2 * across / apart - 1, 2 * _CORNER_REACH / (apart + _CORNER_REACH) - 1]
         return torch.stack(columns, 1)

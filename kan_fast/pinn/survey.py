@@ -51,13 +51,10 @@ class Survey:
 
         self._levels: dict[Term, tuple[Tensor, Tensor]] = {}
         self.relative: list[Tensor] = []  # for each term, (residuals, N)
-        self.bulk: list[
-            Tensor
-        ] = []  # the same shape: the parts that hold derivatives, over the size
+        self.bulk: list[Tensor] = []  # likewise: the parts that hold derivatives, over the size
         for term, pool in zip(terms, pools, strict=True):
-            self._measure(
-                term, pool, inside if pool is pools[0] else self._partials(pool, term.wrt)
-            )
+            found = inside if pool is pools[0] else self._partials(pool, term.wrt)
+            self._measure(term, pool, found)
         pairs = zip(self.relative, pools, strict=True)
         squares = torch.cat([values.square() @ pool.mass for values, pool in pairs])
         self.residuals: list[float] = squares.sqrt().nan_to_num(torch.inf, torch.inf).tolist()
