@@ -65,7 +65,9 @@ def test_a_suite_rewrites_only_its_own_section(tmp_path):
     before, _, after = page.read_text("utf-8").partition("stale")
     options = ["--quick", "--seconds=0.001", f"--docs={tmp_path}", "-k", "not pykan and not inkan"]
     command = [sys.executable, "-m", "pytest", "bench/test_slowdown.py", *options]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    # pytest-benchmark times nothing where it takes itself for one of xdist's workers.
+    alone = {name: value for name, value in os.environ.items() if "XDIST" not in name}
+    done = subprocess.run(command, cwd=ROOT, env=alone, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     text = page.read_text("utf-8")
     assert text.startswith(before)
