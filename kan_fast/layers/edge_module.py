@@ -13,6 +13,7 @@ from kan_fast.bases import Basis
 from kan_fast.bases.basis import normal_quadrature
 from kan_fast.ops import torch_state
 from kan_fast.ops.checks import GRID_TYPES
+from kan_fast.ops.contractions import edge_values
 
 BaseActivation = nn.Module | type[nn.Module] | None
 GridRange = Sequence[float] | Sequence[Sequence[float]] | Tensor
@@ -58,7 +59,7 @@ class EdgeModule(nn.Module):
             raise ValueError(f"grid_eps must lie between 0 and 1, not {grid_eps}")
         self.basis, self.grid_eps = basis, grid_eps
         self.grid_range = _checked_ranges(grid_range, inputs)
-        self.base_activation = _instantiate(base_activation, device, dtype)
+        self.base_activation = instantiate(base_activation, device, dtype)
 
         def parameter(present: bool, *shape: int) -> nn.Parameter | None:
             return nn.Parameter(torch.empty(shape, device=device, dtype=dtype)) if present else None
@@ -117,6 +118,25 @@ class EdgeModule(nn.Module):
             return None
         activation = self._modules.get("base_activation")
         return "none" if activation is None else _FUSED.get(type(activation))
+
+    def _each_edge(self, x: Tensor, edges: Edges) -> Tensor:
+        """`y[..., n] = phi[n, 0](x[..., n])`, where `edges` repeat each row of the grid alike."""
+        if activation := self._fused_activation():
+            return edge_values(self.basis.key, activation, edges, x)
+        y = self._without_overflow(self._each_curve, x, edges)
+        if edges.base is not None and self.base_activation is not None:
+            y = y + self.base_activation(x) * edges.base[:, 0]
+        return y
+
+    def _each_curve(self, x: Tensor, edges: Edges) -> Tensor:
+        if self.basis.family is None:
+            return (self.basis.values(edges.grid, x) * edges.coefficients[..., 0]).sum(-1)
+        y = edge_values(self.basis.key, "none", edges._replace(base=None), x)
+        if self.denominator is None:
+            return y
+        repeats = edges.grid.shape[0] // self.denominator.shape[0]
+        denominator = self.denominator.to(x.dtype).repeat_interleave(repeats, 0)
+        return y * self.basis.factor(edges.grid, denominator, x)
 
     def _without_overflow(
         self, curves: Callable[[Tensor, Edges], Tensor], x: Tensor, edges: Edges
@@ -179,7 +199,7 @@ def _checked_ranges(grid_range: GridRange, inputs: int) -> list[Any]:
     return ranges.tolist()
 
 
-def _instantiate(
+def instantiate(
     activation: BaseActivation, device: torch.device | str | None, dtype: torch.dtype | None
 ) -> nn.Module | None:
     if activation is None:

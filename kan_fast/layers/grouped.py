@@ -10,7 +10,6 @@ from kan_fast.backends.plan import Edges
 from kan_fast.bases import Basis
 from kan_fast.layers.edge_module import BaseActivation, EdgeModule, GridRange
 from kan_fast.layers.linear import choose_basis
-from kan_fast.ops.contractions import edge_values
 
 
 class KANActivation(EdgeModule):
@@ -55,21 +54,7 @@ class KANActivation(EdgeModule):
 
     def forward(self, x: Tensor) -> Tensor:
         x, shared = self._operands(x)
-        edges = Edges(*[self._per_feature(tensor) for tensor in shared])
-        if activation := self._fused_activation():
-            return edge_values(self.basis.key, activation, edges, x)
-        y = self._without_overflow(self._curves_alone, x, edges)
-        if edges.base is not None and self.base_activation is not None:
-            y = y + self.base_activation(x) * edges.base[:, 0]
-        return y
-
-    def _curves_alone(self, x: Tensor, edges: Edges) -> Tensor:
-        if self.basis.family is None:
-            return (self.basis.values(edges.grid, x) * edges.coefficients[..., 0]).sum(-1)
-        y = edge_values(self.basis.key, "none", edges._replace(base=None), x)
-        if self.denominator is None:
-            return y
-        return y * self.basis.factor(edges.grid, self._per_feature(self.denominator.to(x.dtype)), x)
+        return self._each_edge(x, Edges(*[self._per_feature(tensor) for tensor in shared]))
 
     def _per_feature(self, tensor: Tensor | None) -> Any:
         if tensor is None:

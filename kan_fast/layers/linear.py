@@ -10,6 +10,7 @@ from kan_fast.arguments import check_integer
 from kan_fast.backends.plan import Edges
 from kan_fast.bases import Basis, BSpline
 from kan_fast.layers.edge_module import BaseActivation, GridRange
+from kan_fast.layers.edits import Edits
 from kan_fast.layers.efficient_kan import EfficientKANNames
 from kan_fast.ops.contractions import edge_sum
 
@@ -31,6 +32,7 @@ class KANLinear(EfficientKANNames):
     """
 
     bias: nn.Parameter | None
+    edits: Edits | None  # set by `prune` and `fix_symbolic`
 
     def __init__(
         self,
@@ -71,6 +73,7 @@ class KANLinear(EfficientKANNames):
         self.register_parameter(
             "bias", nn.Parameter(self.coefficients.new_empty(outputs)) if bias else None
         )
+        self.edits = None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -84,14 +87,37 @@ class KANLinear(EfficientKANNames):
 
     def forward(self, x: Tensor) -> Tensor:
         x, edges = self._operands(x)
+        if (edits := self.edits) is not None:
+            edges = edits.masked(edges)
         if activation := self._fused_activation():
             y = edge_sum(self.basis.key, activation, edges, x)
         else:
             y = self._without_overflow(self._curves_alone, x, edges)
             if edges.base is not None and self.base_activation is not None:
                 y = y + self.base_activation(x) @ edges.base
+        if edits is not None and edits.edges:
+            y = y + edits(x)
         bias = self._weight("bias")
         return y if bias is None else y + bias.to(y.dtype)
+
+    def edge_activations(self, x: Tensor) -> Tensor:
+        """(*, in) to (*, in, out): what each edge adds to its output."""
+        x, edges = self._operands(x)
+        grid, coefficients, scale, base = edges if self.edits is None else self.edits.masked(edges)
+        if scale is not None:
+            coefficients = coefficients * scale[:, None]
+        count = self.out_features
+        apart = Edges(  # as a layer with one edge on each of in * out inputs
+            grid.repeat_interleave(count, 0),
+            coefficients.mT.reshape(-1, self.basis.size, 1),
+            None,
+            None if base is None else base.reshape(-1, 1),
+        )
+        values = self._each_edge(x.repeat_interleave(count, -1), apart)
+        if self.edits is not None and self.edits.edges:
+            places = torch.tensor([i * count + o for i, o in self.edits.edges], device=x.device)
+            values = values.index_add(-1, places, self.edits.values(x))
+        return values.unflatten(-1, (self.in_features, count))
 
     def _curves_alone(self, x: Tensor, edges: Edges) -> Tensor:
         grid, coefficients, scale, _ = edges

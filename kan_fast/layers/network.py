@@ -1,6 +1,6 @@
 """A stack of KAN layers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from kan_fast.arguments import check_integer
 from kan_fast.layers.edge_module import BaseActivation, GridRange
 from kan_fast.layers.linear import KANLinear
+from kan_fast.layers.nodes import InputUnits, OutputUnits, Products
 from kan_fast.layers.regrid import restored_on_failure, spline_layers
 
 Width = int | Sequence[int]
@@ -18,10 +19,15 @@ Width = int | Sequence[int]
 class KAN(nn.Module):
     """`KANLinear` layers of the widths in `layers_hidden`, from the inputs to the outputs.
 
-    A width `[s, p]` is s sum nodes followed by p nodes that each multiply two sums. A
+    A width `[s, p]` is s sum nodes followed by p nodes that each multiply `mult_arity` sums. A
     `grid_range` with one pair per input serves the first layer, and the others get (-1, 1).
     Every other argument, such as `basis`, `bias`, `device` or `dtype`, goes to each layer.
     """
+
+    layers: nn.ModuleList
+    products: nn.ModuleDict  # by the number of the layer that they follow
+    input_units: InputUnits | None  # `fit` sets these two
+    output_units: OutputUnits | None
 
     def __init__(
         self,
@@ -34,16 +40,19 @@ class KAN(nn.Module):
         base_activation: BaseActivation = nn.SiLU,
         grid_eps: float = 0.02,
         grid_range: GridRange = (-1.0, 1.0),
+        *,
+        mult_arity: int = 2,
         **options: Any,
     ) -> None:
         super().__init__()
         nodes = _checked_widths(layers_hidden)
-        self.product_nodes = [products for _, products in nodes[1:]]
-        self.layers = nn.ModuleList()
-        for before, (sums, products) in pairwise(nodes):
+        layers, joints = [], {}
+        for index, (before, (sums, products)) in enumerate(pairwise(nodes)):
+            if products:
+                joints[index] = Products(sums, [mult_arity] * products)
             layer = KANLinear(
                 sum(before),
-                sums + 2 * products,
+                sums + mult_arity * products,
                 grid_size,
                 spline_order,
                 scale_noise,
@@ -54,9 +63,36 @@ class KAN(nn.Module):
                 grid_range=grid_range,
                 **options,
             )
-            self.layers.append(layer)
+            layers.append(layer)
             if isinstance(layer.grid_range[0], list):
                 grid_range = (-1.0, 1.0)
+        self._assemble(layers, joints)
+
+    @classmethod
+    def from_layers(
+        cls, layers: Iterable[nn.Module], products: Mapping[int, Products] | None = None
+    ) -> "KAN":
+        """A network of these very layers. `products` follow the layers of those numbers."""
+        network = cls.__new__(cls)
+        nn.Module.__init__(network)
+        network._assemble(layers, products or {})
+        return network
+
+    def _assemble(self, layers: Iterable[nn.Module], products: Mapping[int, Products]) -> None:
+        self.layers = nn.ModuleList(layers)
+        self.products = nn.ModuleDict({str(index): joint for index, joint in products.items()})
+        self.input_units = self.output_units = None
+
+    def stages(self) -> Iterator[nn.Module]:
+        """The modules that an input passes through, in turn."""
+        if self.input_units is not None:
+            yield self.input_units
+        for index, layer in enumerate(self.layers):
+            yield layer
+            if str(index) in self.products:
+                yield self.products[str(index)]
+        if self.output_units is not None:
+            yield self.output_units
 
     @property
     def grid_size(self) -> Any:
@@ -74,13 +110,10 @@ class KAN(nn.Module):
             return self._through_layers(x, True)
 
     def _through_layers(self, x: Tensor, update_grid: bool) -> Tensor:
-        for index, layer in enumerate(self.layers):
-            if update_grid and isinstance(layer, KANLinear):
-                layer.update_grid(x)
-            x = layer(x)
-            if index < len(self.product_nodes) and (products := self.product_nodes[index]):
-                sums = x.shape[-1] - 2 * products
-                x = torch.cat([x[..., :sums], x[..., sums::2] * x[..., sums + 1 :: 2]], -1)
+        for stage in self.stages():
+            if update_grid and isinstance(stage, KANLinear):
+                stage.update_grid(x)
+            x = stage(x)
         return x
 
     def regularization_loss(

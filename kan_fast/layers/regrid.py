@@ -113,11 +113,17 @@ def move_knots(
     if margin is not None and not 0 <= margin < math.inf:
         raise ValueError(f"margin must be a finite number from 0 up, not {margin}")
     ordered = ordered_samples(layer, name, samples, ranks)
-    grid, coefficients = layer.grid, layer.coefficients.detach()
-    knots, degree = to_array(grid), spline_degree(layer)
-    new_knots = adapted_knots(knots, degree, ordered, layer.grid_eps, margin)
-    coefficients.copy_(refit(degree, knots, coefficients, new_knots, ordered))
-    grid.copy_(torch.from_numpy(new_knots))
+    knots = to_array(layer.grid)
+    set_knots(
+        layer, adapted_knots(knots, spline_degree(layer), ordered, layer.grid_eps, margin), ordered
+    )
+
+
+def set_knots(layer: EdgeModule, knots: Array, ordered: Array) -> None:
+    """As many new knots, with the curves that come closest to the old ones on these samples."""
+    coefficients, old_knots = layer.coefficients.detach(), to_array(layer.grid)
+    coefficients.copy_(refit(spline_degree(layer), old_knots, coefficients, knots, ordered))
+    layer.grid.copy_(torch.from_numpy(knots))
 
 
 def spline_degree(layer: EdgeModule) -> int:

@@ -72,6 +72,20 @@ def _sinusoid(value: Tensor, slope: Tensor, order: int) -> list[Tensor]:
     return derivatives
 
 
+def _inverse(value: Tensor, x: Tensor, order: int, sign: int, exponent: float) -> list[Tensor]:
+    """The derivatives of f, where f' = (1 + sign x^2)^exponent."""
+    base = 1 + sign * x * x
+    derivatives = [value, base**exponent]
+    for n in range(order - 1):  # Leibniz's rule on `base f'' = 2 exponent sign x f'`
+        higher = (2 * exponent - 2 * n) * x * derivatives[n + 1]
+        derivatives.append((higher + n * (2 * exponent - n + 1) * derivatives[n]) * sign / base)
+    return derivatives
+
+
+def _acos(x: Tensor, order: int) -> list[Tensor]:
+    return [-derivative for derivative in _inverse(-x.acos(), x, order, -1, -0.5)]
+
+
 # Each takes x, the order, and the torch function's own options.
 DERIVATIVES: dict[str, Callable[..., list[Tensor]]] = {
     "tanh": _tanh,
@@ -84,6 +98,10 @@ DERIVATIVES: dict[str, Callable[..., list[Tensor]]] = {
     "abs": lambda x, order: [x.abs(), x.sign()],
     "sin": lambda x, order: _sinusoid(x.sin(), x.cos(), order),
     "cos": lambda x, order: _sinusoid(x.cos(), -x.sin(), order),
+    "asin": lambda x, order: _inverse(x.asin(), x, order, -1, -0.5),
+    "acos": _acos,
+    "atan": lambda x, order: _inverse(x.atan(), x, order, 1, -1),
+    "atanh": lambda x, order: _inverse(x.atanh(), x, order, -1, -1),
     "exp": lambda x, order: [x.exp()] * (order + 1),
     "log": lambda x, order: [x.log(), *power_derivatives(x, -1, order - 1)],
 }

@@ -20,7 +20,7 @@ def resampled_knots(knots: Array, degree: int, grid_size: int) -> Array:
     A multiple of the old size cuts each interval evenly, so the new knots contain all the old.
     """
     inner = _at_even_ranks(knots[:, degree:-degree], grid_size)
-    return _distinct(np.concatenate([knots[:, :degree], inner, knots[:, -degree:]], 1), knots.dtype)
+    return distinct(np.concatenate([knots[:, :degree], inner, knots[:, -degree:]], 1), knots.dtype)
 
 
 def adapted_knots(
@@ -51,7 +51,7 @@ def adapted_knots(
         value, (start, stop) = low[column, 0], knots[column, [degree, -degree - 1]]
         shift = 0.0 if start <= value <= stop else value - (float(start) + float(stop)) / 2
         new[column] = knots[column].astype(np.float64) + shift
-    return _distinct(new, knots.dtype)
+    return distinct(new, knots.dtype)
 
 
 def _at_even_ranks(ordered: Array, intervals: int) -> Array:
@@ -109,7 +109,7 @@ def _fences(ordered: Array, knots: Array) -> tuple[Array, Array]:
     )
 
 
-def _distinct(knots: Array, dtype: np.dtype) -> Array:
+def distinct(knots: Array, dtype: np.dtype) -> Array:
     """Rounded to `dtype`; a knot that would then meet the one before it moves up a step."""
     if not np.abs(knots).max() < np.finfo(dtype).max / 4:  # their differences must be finite too
         column = np.abs(knots).max(1).argmax()

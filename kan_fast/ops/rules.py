@@ -213,6 +213,7 @@ RULES: dict[str, Rule] = {
     "sqrt": lambda x: x**0.5,
     "rsqrt": lambda x: x**-0.5,
     "reciprocal": lambda x: x**-1,
+    "tan": lambda x: _divide(_elementwise("sin")(x), _elementwise("cos")(x)),
     "gelu": _gelu,
     "linear": _linear,
     "matmul": _matmul,

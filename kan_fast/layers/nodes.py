@@ -1,0 +1,82 @@
+"""What lies around and between a network's layers: units and products."""
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import accumulate, pairwise
+from operator import mul
+
+import torch
+from torch import Tensor, nn
+
+from kan_fast.arguments import check_integer
+
+
+class _Units(nn.Module):
+    offset: Tensor
+    scale: Tensor
+
+    def __init__(self, offset: Tensor, scale: Tensor) -> None:
+        super().__init__()
+        if offset.ndim != 1 or offset.shape != scale.shape:
+            raise ValueError("offset and scale must hold one number for each column")
+        self.register_buffer("offset", offset)
+        self.register_buffer("scale", scale)
+
+
+class InputUnits(_Units):
+    """`(x - offset) / scale` in the module's dtype, less any columns that pruning has dropped."""
+
+    def __init__(self, offset: Tensor, scale: Tensor, columns: Sequence[int] | None = None) -> None:
+        super().__init__(offset, scale)
+        every = range(len(offset))
+        self.columns = [check_integer("a column", n, 0, len(every) - 1) for n in columns or every]
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"expected a tensor, got {type(x).__name__}; use torch.as_tensor")
+        count = self.offset.shape[0]
+        if not torch.jit.is_tracing() and (not x.ndim or x.shape[-1] != count):
+            raise ValueError(f"expected an input of shape (*, {count}), got {tuple(x.shape)}")
+        x = ((x - self.offset) / self.scale).to(self.scale.dtype)
+        return x if len(self.columns) == count else x[..., self.columns]
+
+
+class OutputUnits(_Units):
+    """`y * scale + offset`."""
+
+    def forward(self, y: Tensor) -> Tensor:
+        return y * self.scale + self.offset
+
+
+class Products(nn.Module):
+    """Passes on the first `sums` columns, and multiplies the rest in runs of `arities`."""
+
+    bias: nn.Parameter | None  # one for each product
+
+    def __init__(self, sums: int, arities: Sequence[int], bias: Tensor | None = None) -> None:
+        super().__init__()
+        self.sums = check_integer("sums", sums, 0)
+        self.arities = [check_integer("mult_arity", arity, 1, 64) for arity in arities]
+        if bias is not None and bias.shape != (len(self.arities),):
+            raise ValueError("bias must hold one number for each product")
+        self.register_parameter("bias", None if bias is None else nn.Parameter(bias))
+
+    def groups(self) -> list[range]:
+        """For each node, the columns that it multiplies."""
+        ends = accumulate([1] * self.sums + self.arities, initial=0)
+        return [range(first, last) for first, last in pairwise(ends)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        factors = x[..., self.sums :]
+        if len(set(self.arities)) == 1:
+            arity = self.arities[0]
+            products = reduce(mul, [factors[..., n::arity] for n in range(arity)])
+        else:
+            runs = factors.split(self.arities, -1)
+            products = torch.stack([reduce(mul, run.unbind(-1)) for run in runs], -1)
+        if self.bias is not None:
+            products = products + self.bias
+        return torch.cat([x[..., : self.sums], products], -1)
+
+    def extra_repr(self) -> str:
+        return f"sums={self.sums}, arities={self.arities}"
