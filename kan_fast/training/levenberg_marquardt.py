@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kan_fast.training.budget import Stopwatch
 from kan_fast.training.least_squares import Block, assign, flattened
-from kan_fast.training.normal_equations import NormalEquations, Workspace
+from kan_fast.training.normal_equations import NormalEquations, Penalty, Workspace
 
 _FIRST_DAMPING = 0.01  # of the loss
 _DAMPING_RANGE = 1e-26, 1e3  # of the largest curvature
@@ -26,7 +26,8 @@ class LevenbergMarquardt:
     the curvature, and the same factorisation bends the step to follow it: geodesic acceleration.
     Bending is cheap beside a new Jacobian, so it is repeated while it pays.
 
-    `metric` (weights,) is how much each weight resists a move; by default all do alike.
+    `metric` (weights,) is how much each weight resists a move; by default all do alike. A
+    `penalty`, which may change between steps, is added to the loss.
     """
 
     def __init__(
@@ -39,14 +40,18 @@ class LevenbergMarquardt:
         self.parameters = list(parameters)
         self.metric = torch.ones_like(flattened(self.parameters)) if metric is None else metric
         self.damping: float | None = None
+        self.penalty: Penalty | None = None
+        self.system: NormalEquations | None = None  # the last step's
         self._workspace, self._clock = workspace or Workspace(), clock or Stopwatch()
         self._bends = min(max(len(self.metric) // 100, 3), 8)  # a small Jacobian is cheap too
 
     @torch.no_grad()
     def step(self, blocks: Sequence[Block]) -> float:
         """The new loss; NaN, with nothing moved, if a residual or its slope is not finite."""
-        system = NormalEquations(blocks, self.parameters, self.metric, self._workspace, self._clock)
-        loss, curvature = _loss(system.residuals), system.curvature
+        self.system = system = NormalEquations(
+            blocks, self.parameters, self.metric, self._workspace, self._clock, self.penalty
+        )
+        loss, curvature = system.loss(0, system.residuals), system.curvature
         if not math.isfinite(loss + curvature):
             return math.nan
         least, most = (share * curvature for share in _DAMPING_RANGE)
@@ -77,7 +82,7 @@ class LevenbergMarquardt:
         for bends_left in range(self._bends, -1, -1):
             assign(self.parameters, system.origin + move)
             residuals = torch.cat([block.residuals() for block in blocks])
-            if not (loss := _loss(residuals)) < losses[-1]:
+            if not (loss := system.loss(move, residuals)) < losses[-1]:
                 break
             losses.append(loss)
             best = move
@@ -100,7 +105,3 @@ def _extrapolated(targets: Tensor, gaps: Tensor) -> Tensor:
         return targets[-1]
     mix = np.linalg.lstsq(products[:, :-1], products[:, -1], rcond=1e-14)[0]
     return targets[-1] - (targets.new_tensor(mix)[:, None] * targets.diff(dim=0)).sum(0)
-
-
-def _loss(residuals: Tensor) -> float:
-    return float(residuals.square().sum())

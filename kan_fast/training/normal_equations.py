@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from kan_fast.training.budget import Stopwatch
 from kan_fast.training.least_squares import Block, assign, flattened
 
 _ROUNDING = 2e-15  # of the diagonal: added to it, since its sums are no more exact
+_LEAST_DAMPING = 1e-13  # of the largest curvature
 KEPT_ENTRIES = 2**26  # of the Jacobian (512 MiB); a larger one is computed again for each use
 MOST_WEIGHTS = 6000  # for the normal matrix; past that, the residuals must be few
 
@@ -18,6 +20,16 @@ MOST_WEIGHTS = 6000  # for the normal matrix; past that, the residuals must be f
 def most_rows(weights: int) -> int:
     """How many residuals a step on so many weights should be given at most."""
     return sys.maxsize if weights <= MOST_WEIGHTS else min(KEPT_ENTRIES // weights, MOST_WEIGHTS)
+
+
+class Penalty(NamedTuple):
+    """`(w - centre)' matrix (w - centre)`, of the flattened parameters w."""
+
+    matrix: Tensor
+    centre: Tensor
+
+    def pull(self, weights: Tensor) -> Tensor:
+        return self.matrix @ (weights - self.centre)
 
 
 class Workspace:
@@ -34,7 +46,10 @@ class Workspace:
 
 
 class NormalEquations:
-    """Minimises `|r + J d|^2 + damping * sum(metric * d^2)`, in the smaller of J's two spaces."""
+    """Minimises `|r + J d|^2 + damping * sum(metric * d^2)`, in the smaller of J's two spaces.
+
+    A `penalty` is added to that.
+    """
 
     def __init__(
         self,
@@ -43,19 +58,24 @@ class NormalEquations:
         metric: Tensor,
         workspace: Workspace,
         clock: Stopwatch,
+        penalty: Penalty | None = None,
     ) -> None:
+        self._penalty = penalty
         self._blocks, self._parameters, self._metric = blocks, parameters, metric
         self._workspace, self._clock = workspace, clock
         self.origin = flattened(parameters)
         self._sizes = [block.rows for block in blocks]
         rows, weights = sum(self._sizes), len(self.origin)
-        self._dual = rows < weights
+        self._dual = rows < weights and penalty is None
         self._kept = self._dual or rows * weights <= KEPT_ENTRIES
         held = rows if self._kept else max(self._sizes)
         self._jacobian = workspace.take("jacobian", self.origin, held, weights)
-        side = min(rows, weights)
+        side = rows if self._dual else weights
         self._gram = workspace.take("gram", self.origin, side, side).zero_()
         self._gradient = torch.zeros_like(self.origin)
+        if penalty is not None:
+            self._gram += penalty.matrix
+            self._gradient += penalty.pull(self.origin)
         pieces = []
         for residuals, jacobian in self._linearized():
             pieces.append(residuals)
@@ -76,6 +96,19 @@ class NormalEquations:
     def curvature(self) -> float:
         """The largest entry of the undamped matrix, in the metric."""
         return float((self._diagonal if self._dual else self._diagonal / self._metric).max())
+
+    def loss(self, move: Tensor | float, residuals: Tensor) -> float:
+        """The undamped loss, if the residuals are these at `move`."""
+        loss = residuals.square().sum()
+        if self._penalty is not None:
+            weights = self.origin + move
+            loss += (weights - self._penalty.centre) @ self._penalty.pull(weights)
+        return float(loss)
+
+    def inverse(self) -> Tensor | None:
+        """Of the penalised matrix with next to no damping; None if that is singular."""
+        is_definite = self.factor(_LEAST_DAMPING * self.curvature)
+        return torch.cholesky_inverse(self._factor, upper=True) if is_definite else None
 
     def factor(self, damping: float) -> bool:
         """Prepare for `improved`; false if rounding has left the matrix indefinite."""
@@ -104,6 +137,8 @@ class NormalEquations:
             pull = self._jacobian.T @ self._solved(residuals - self._jacobian @ move)
             return -pull / self._metric
         gradient = self._damping * self._metric * move
+        if self._penalty is not None:
+            gradient += self._penalty.pull(self.origin + move)
         if self._kept:
             gradient.addmv_(self._jacobian.T, residuals)
         else:

@@ -1,0 +1,1 @@
+"""Reading a trained model: scores, pruning, pictures and formulas."""

@@ -1,0 +1,74 @@
+"""Rows of data, as the blocks of residuals that an optimiser takes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from kan_fast.ops.jacobian import weight_jacobian
+
+_BLOCK_ENTRIES = 2**23  # of a block's Jacobian
+_CHUNK = 2**14  # rows evaluated at a time
+
+
+class Samples(NamedTuple):
+    x: Tensor  # (rows, inputs)
+    y: Tensor  # (rows, outputs); or (rows,) class numbers, for outputs that are logits
+    weight: Tensor  # like y: makes the residuals free of units
+
+    @property
+    def size(self) -> int:
+        return len(self.x)
+
+    @property
+    def are_classes(self) -> bool:
+        return not self.y.is_floating_point()
+
+    def take(self, rows: Any) -> "Samples":
+        return Samples(self.x[rows], self.y[rows], self.weight[rows])
+
+    def in_parts(self, most: int) -> list["Samples"]:
+        return [self.take(slice(first, first + most)) for first in range(0, self.size, most)]
+
+    def residuals(self, outputs: Tensor) -> Tensor:
+        """(rows, *). For classes, their squares are twice the cross-entropy."""
+        outputs = outputs.reshape(self.size, -1)
+        if not self.are_classes:
+            return (outputs - self.y) * self.weight
+        entropy = nn.functional.cross_entropy(all_logits(outputs), self.y, reduction="none")
+        return (2 * entropy + 1e-12).sqrt()[:, None]
+
+    @torch.no_grad()
+    def misfit(self, model: nn.Module) -> Tensor:
+        return torch.cat([part.residuals(model(part.x)) for part in self.in_parts(_CHUNK)])
+
+
+def all_logits(outputs: Tensor) -> Tensor:
+    """One output is the log odds of the second of two classes."""
+    return outputs if outputs.shape[1] > 1 else torch.cat([torch.zeros_like(outputs), outputs], 1)
+
+
+class DataBlock:
+    def __init__(self, model: nn.Module, samples: Samples) -> None:
+        self.model, self.samples, self.rows = model, samples, samples.y.numel()
+
+    def residuals(self) -> Tensor:
+        return self.samples.residuals(self.model(self.samples.x)).T.flatten()
+
+    def linearize(self, jacobian: Tensor) -> Tensor:
+        x, residuals = self.samples.x, self.samples.residuals
+        return weight_jacobian(self.model, x, residuals=residuals, out=jacobian).values.flatten()
+
+
+def data_blocks(model: nn.Module, samples: Samples) -> Sequence[DataBlock]:
+    size = max(_BLOCK_ENTRIES // (weight_count(model) * samples.y[0].numel()), 256)
+    return [DataBlock(model, part) for part in samples.in_parts(size)]
+
+
+def trainable(model: nn.Module) -> list[Tensor]:
+    return [weight for weight in model.parameters() if weight.requires_grad]
+
+
+def weight_count(model: nn.Module) -> int:
+    return sum(weight.numel() for weight in trainable(model))
