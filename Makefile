@@ -5,6 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SUITE ?= layer scaling memory laplacian slowdown grid bases
 SOLVER_SUITE ?= forward rivals textbook methods
+FIT_SUITE ?= fitting feynman estimators
 
 # CUDA is built for one architecture: this machine's, or the H100's where there is no GPU.
 GPU := $(firstword $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
@@ -13,7 +14,7 @@ BUILD := $(BIN)/python setup.py --quiet build_ext --inplace
 CPU_KERNELS := $(VENV)/cpu.built
 CUDA_KERNELS := $(VENV)/cuda.built
 
-.PHONY: run test lint bench bench-solver gpu-check clean
+.PHONY: run test lint bench bench-solver bench-fit gpu-check clean
 .NOTPARALLEL:
 
 run: $(VENV)/examples.installed $(CPU_KERNELS) $(if $(GPU),$(CUDA_KERNELS))
@@ -36,6 +37,9 @@ bench: $(VENV)/bench.installed $(CPU_KERNELS)
 # ARGS="--seeds 1 -k burgers"; ARGS=--fresh forgets them.
 bench-solver: $(VENV)/rivals.installed $(CPU_KERNELS)
 	$(BIN)/python -m pytest $(SOLVER_SUITE:%=bench/test_%.py) --docs docs $(ARGS)
+
+bench-fit: $(VENV)/bench.installed $(CPU_KERNELS)
+	$(BIN)/python -m pytest $(FIT_SUITE:%=bench/test_%.py) --docs docs $(ARGS)
 
 # Runs in the Python that already has torch with CUDA, and installs nothing.
 gpu-check:

@@ -6,10 +6,14 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parents[1] / "docs"
+PAGES = ["layers", "bases", "derivatives", "tutorial", "fitting", "formulas", "sklearn", "files"]
 
 
-@pytest.mark.parametrize("page", ["layers.md", "bases.md", "derivatives.md", "tutorial.md"])
-def test_examples_run(page):
-    examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+@pytest.mark.parametrize("page", PAGES)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    examples = re.findall(
+        r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text("utf-8"), re.DOTALL
+    )
     assert examples
     exec("\n".join(examples), {})

@@ -16,12 +16,14 @@ import numpy as np
 from kan_fast import pinn
 from kan_fast.cli import terminal
 from kan_fast.cli.terminal import UsageError
+from kan_fast.extras import require
 from kan_fast.pinn import plots, problems
 from kan_fast.pinn.ladders import MODELS
 from kan_fast.pinn.references.scoring import Reference, sample_reference
+from kan_fast.storage.files import save
 
 _SETTINGS = ("seconds", "steps", "tolerance", "model", "seed", "device")
-_SUFFIXES = (".png", ".npz")
+_SUFFIXES = (".png", ".npz", ".safetensors")
 # The saved grid: its points in all and along one axis, and its axes.
 _GRID_POINTS, _AXIS_POINTS, _GRID_AXES = 2**18, 2001, 6
 
@@ -35,16 +37,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--model", choices=MODELS, help="the kind of network")
     add("--seed", type=_seed, help="with --steps, repeats a run (default: 0)")
     add("--device", type=terminal.device, help="such as cpu, cuda or cuda:1 (default: cpu)")
-    add("--output", help="write OUTPUT.png and OUTPUT.npz; or a folder (default: NAME-solution)")
+    add("--output", help="the files' stem, or a folder (default: NAME-solution)")
 
 
 def run(options: Namespace) -> int:
     source = _find(options.problem)
     settings = {name: value for name in _SETTINGS if (value := vars(options)[name]) is not None}
     with _explained(source):
-        plots.require_matplotlib()
+        require("matplotlib", "solve")
         problem, reference = _load(source)
-        picture, arrays = _writable_outputs(options.output, source)
+        picture, arrays, networks = _writable_outputs(options.output, source)
         if reference is not None:  # a fault in it should not wait for the training to end
             for name in sample_reference(problem.domain, reference)[1]:
                 problem.names.channel(name)
@@ -58,12 +60,13 @@ def run(options: Namespace) -> int:
     if reference is not None:
         print(f"Relative L2 error: {problems.relative_error(solution, reference):.1e}")
     try:
+        save(solution, networks)
         _save_grid(solution, arrays)
         plots.plot_solution(solution).savefig(picture, dpi=120)
     except OSError as error:
         print(f"Could not write the results: {error}", file=sys.stderr)
         return 1
-    print(f"Wrote {picture} and {arrays}")
+    print(f"Wrote {picture}, {arrays} and {networks}")
     return 0 if solution.converged else 1
 
 

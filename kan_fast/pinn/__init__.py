@@ -1,5 +1,6 @@
 """Differential equations, solved by physics-informed networks."""
 
+from kan_fast.pinn import saving  # noqa: F401  (it registers the solution with storage)
 from kan_fast.pinn.domain import Box
 from kan_fast.pinn.methods import EntropyViscosity, gradient_snr
 from kan_fast.pinn.problem import Condition, Observations, Periodic, Problem

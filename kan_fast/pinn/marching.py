@@ -14,9 +14,10 @@ from kan_fast.pinn.domain import Range
 from kan_fast.pinn.names import TIME
 from kan_fast.pinn.network import FieldNetwork
 from kan_fast.pinn.resolution import degree_of_data
-from kan_fast.pinn.run import Run, StopError
+from kan_fast.pinn.run import Run
 from kan_fast.pinn.stiffness import radians_in_time
 from kan_fast.pinn.window import LOST, Window
+from kan_fast.training.budget import StopError
 
 SETTLED_SHALLOW = 1e-8  # the residual that a one-layer network reaches if its window suits it
 _SETTLED = 1e-6  # below this, a deep one is left for the later sweeps

@@ -39,7 +39,7 @@ def gradient_snr(solution: Solution, batches: int = 32, points: int = 64, seed: 
     It is high while a network fits the outline of a solution, and low while it only diffuses. For
     a solution in several windows of time, it is that of the last.
     """
-    survey = solution.snapshots[-1].survey
+    survey = solution.survey(-1)
     sampler = Sampler(seed, solution.problem.periodic, survey.mean.device)
     count = check_integer("batches", batches, 2) * check_integer("points", points, 1)
     pools = [sampler.draw(term, count) for term in survey.terms]

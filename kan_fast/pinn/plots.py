@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy import ndarray
 
+from kan_fast.extras import require
 from kan_fast.pinn.names import TIME
 
 if TYPE_CHECKING:
@@ -24,33 +25,25 @@ _LINE_POINTS, _MAP_POINTS, _SWEEP_CURVES = 1001, 240, 6
 _RESIDUAL_DECADES = 4  # below the largest: a residual's zero crossings would swamp the scale
 
 
-def require_matplotlib() -> None:
-    try:
-        import matplotlib  # noqa: F401
-    except ImportError as error:
-        raise ImportError(
-            "plots need matplotlib; in a clone of kan-fast, run pip install '.[solve]'"
-        ) from error
-
-
 def plot_solution(solution: Solution, /, **fixed: float) -> Figure:
     """A panel for each field, one for the equations' residual and one for the training.
 
     They show the first two coordinates that are not `fixed`; any others are held at mid-range.
     """
-    require_matplotlib()
+    require("matplotlib", "solve")
     from matplotlib.figure import Figure
 
     shown, held = split_coordinates(solution.domain, 2, fixed)
     shown.sort(key=lambda name: name != TIME)
-    count = len(solution.fields) + 2
-    columns = 2 if count == 4 else 3
+    count = len(solution.fields) + 1 + bool(solution.surveys)
+    columns = 2 if count in (2, 4) else 3
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(4.6 * columns, 0.5 + 3.5 * rows), layout="constrained")
-    *panels, residual, history = (figure.add_subplot(rows, columns, n + 1) for n in range(count))
+    *panels, history = (figure.add_subplot(rows, columns, n + 1) for n in range(count))
 
     grid = _grid(solution.domain, shown)
-    _draw_residual(residual, grid, solution.residual_at(**mesh(grid), **held))
+    if solution.surveys:  # a loaded solution has no equations
+        _draw_residual(panels.pop(), grid, solution.residual_at(**mesh(grid), **held))
     swept = len(shown) == 2 and shown[1] in solution.domain.parameters
     if swept:
         curves = np.linspace(*solution.domain.ranges[shown[1]], _SWEEP_CURVES)

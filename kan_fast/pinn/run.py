@@ -43,10 +43,6 @@ class Design(NamedTuple):
     rough_scale: Tensor
 
 
-class StopError(Exception):
-    """Ends the training from any depth. Its text is the status."""
-
-
 class Run:
     def __init__(
         self,
@@ -84,11 +80,7 @@ class Run:
         return terms_within(self.problem, self.terms, times, previous)
 
     def check_budget(self, next_seconds: float) -> None:
-        budget = self.budget
-        if budget.taken >= budget.steps:
-            raise StopError("step limit")
-        if budget.elapsed + next_seconds + min(_LAST_LOOK, budget.seconds / 20) >= budget.seconds:
-            raise StopError("time limit")
+        self.budget.check(next_seconds + min(_LAST_LOOK, self.budget.seconds / 20))
 
     def _design(self, offset: Tensor) -> Design:
         problem, model, sampler = self.problem, self.settings.model, self.sampler

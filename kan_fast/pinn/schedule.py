@@ -4,9 +4,10 @@ from kan_fast.pinn.calibration import TRUSTED, first_window
 from kan_fast.pinn.easing import ease_into
 from kan_fast.pinn.marching import SETTLED_SHALLOW, march
 from kan_fast.pinn.names import TIME
-from kan_fast.pinn.run import Run, StopError
+from kan_fast.pinn.run import Run
 from kan_fast.pinn.time_windows import is_initial_value
 from kan_fast.pinn.window import Window
+from kan_fast.training.budget import StopError
 
 _NEAR_ROUNDING = 1e-10
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,16 +11,30 @@ from torch import Tensor
 from kan_fast.ops.derivatives import derivatives
 from kan_fast.pinn.domain import Box
 from kan_fast.pinn.names import TIME, Names
+from kan_fast.pinn.network import FieldNetwork
 from kan_fast.pinn.problem import Problem, as_numbers, broadcast
 from kan_fast.pinn.run import Design, Record
 from kan_fast.pinn.survey import Survey
 from kan_fast.pinn.terms import points_at
-from kan_fast.pinn.window import Snapshot
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CHUNK = 2**15  # points evaluated at a time
+NO_EQUATIONS = (
+    "a loaded solution holds no equations; state the problem again, and call "
+    "solve(problem, start=solution)"
+)
+
+
+class Stretch(NamedTuple):
+    """The network of one window of time, and what a later solve needs to go on with it."""
+
+    network: FieldNetwork
+    rung: int
+    ceiling: Tensor
+    layered: bool
+    residual: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +50,8 @@ class Solution:
     history: Sequence[Record] = field(repr=False)
     timings: dict[str, float] = field(repr=False)  # seconds in "step", "gram" and "factor"
     design: Design = field(repr=False)
-    snapshots: Sequence[Snapshot] = field(repr=False)  # one for each window of time
+    stretches: Sequence[Stretch] = field(repr=False)
+    surveys: Sequence[Survey] = field(repr=False)  # of each stretch; none once saved and loaded
 
     @property
     def domain(self) -> Box:
@@ -49,25 +64,32 @@ class Solution:
     @property
     def size(self) -> int:
         """The number of weights."""
-        return sum(snapshot.survey.network.size for snapshot in self.snapshots)
+        return sum(stretch.network.size for stretch in self.stretches)
 
     def __call__(self, /, **coordinates: Any) -> "Values":
         """Fields and derivatives at these coordinates: tensors, arrays or numbers, broadcast."""
         x = self._stacked(coordinates)
 
         def partial_at(partial: tuple[int, ...]) -> Tensor:
-            return self._by_window(x, lambda s, rows: derivatives(s.network, rows, [partial])[0])
+            networks = [stretch.network for stretch in self.stretches]
+            return self._by_window(x, lambda n, rows: derivatives(networks[n], rows, [partial])[0])
 
         return Values(self.problem.names, x, partial_at)
 
     def residual_at(self, /, **coordinates: Any) -> dict[str, Tensor]:
         """Each equation's residual at these coordinates, free of units."""
 
-        def relative(survey: Survey, x: Tensor) -> Tensor:
+        def relative(number: int, x: Tensor) -> Tensor:
+            survey = self.survey(number)
             return survey.relative_at(survey.terms[0], points_at(x, {})).T
 
         values = self._by_window(self._stacked(coordinates), relative)
-        return dict(zip(self.snapshots[0].survey.terms[0].labels, values.unbind(-1), strict=True))
+        return dict(zip(self.survey(0).terms[0].labels, values.unbind(-1), strict=True))
+
+    def survey(self, number: int) -> Survey:
+        if not self.surveys:
+            raise ValueError(NO_EQUATIONS)
+        return self.surveys[number]
 
     def plot(self, /, **fixed: float) -> "Figure":
         """The fields, the residual and the history. Past two coordinates, `fixed` picks a slice."""
@@ -89,21 +111,21 @@ class Solution:
         return torch.stack([column.to(device) for column in broadcast(columns).values()], -1)
 
     @torch.no_grad()
-    def _by_window(self, x: Tensor, evaluate: Callable[[Survey, Tensor], Tensor]) -> Tensor:
-        """`evaluate` maps points (N, coordinates) in a window to (N, columns)."""
-        surveys = [snapshot.survey for snapshot in self.snapshots]
-        rows = x.reshape(-1, x.shape[-1]).to(surveys[0].mean.device, copy=True)
+    def _by_window(self, x: Tensor, evaluate: Callable[[int, Tensor], Tensor]) -> Tensor:
+        """`evaluate` maps a window's number and points (N, coordinates) in it to (N, columns)."""
+        networks = [stretch.network for stretch in self.stretches]
+        rows = x.reshape(-1, x.shape[-1]).to(networks[0].offset.device, copy=True)
         owners = torch.zeros_like(rows[:, 0], dtype=torch.long)
         if TIME in self.domain.ranges and TIME not in self.problem.periodic:
-            ends = rows.new_tensor([survey.network.ranges[TIME][1] for survey in surveys])
+            ends = rows.new_tensor([network.ranges[TIME][1] for network in networks])
             # A callback's solution holds its last state over the time that it has yet to reach.
             times = rows[:, self.problem.names.coordinates.index(TIME)].clamp_(max=ends[-1])
             owners = torch.bucketize(times.contiguous(), ends[:-1], right=True)
         order = owners.argsort(stable=True)
-        groups = order.split(owners.bincount(minlength=len(surveys)).tolist())
+        groups = order.split(owners.bincount(minlength=len(networks)).tolist())
         pieces = [
-            evaluate(survey, rows[chunk])
-            for survey, group in zip(surveys, groups, strict=True)
+            evaluate(number, rows[chunk])
+            for number, group in enumerate(groups)
             for chunk in group.split(_CHUNK)
             if len(chunk) or not len(rows)
         ]

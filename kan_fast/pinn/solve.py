@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from tqdm.auto import tqdm
 
 from kan_fast.arguments import check_integer
 from kan_fast.pinn import recipes, schedule
@@ -16,17 +15,16 @@ from kan_fast.pinn.collocation import point_counts
 from kan_fast.pinn.marching import open_window
 from kan_fast.pinn.names import TIME
 from kan_fast.pinn.problem import Problem
-from kan_fast.pinn.run import Run, StopError
+from kan_fast.pinn.run import Run
 from kan_fast.pinn.sampling import Sampler
 from kan_fast.pinn.settings import DEFAULT_TOLERANCE, Settings
-from kan_fast.pinn.solution import Solution
+from kan_fast.pinn.solution import Solution, Stretch
 from kan_fast.pinn.time_windows import is_initial_value
 from kan_fast.pinn.window import LOST, Snapshot, Window
-from kan_fast.training.budget import Budget
+from kan_fast.training.budget import Budget, StopError, progress_bar
 
 DEFAULT_SECONDS = 60
 _FINAL_POINTS = 8192  # four times this many, inside the domain, give the reported residuals
-_BAR = "{percentage:3.0f}% |{bar}| {elapsed}, {desc}"
 
 
 def solve(
@@ -80,14 +78,11 @@ def solve(
                 "and no observations or conditions at later instants"
             )
         windows = [] if start is None else _resumed(run, start, marches)
-        hidden = None if progress is None else not progress
-        with tqdm(total=100, disable=hidden, bar_format=_BAR) as bar:
+        with progress_bar(budget, progress) as show:
 
             def on_round() -> None:
                 last = run.history[-1]
-                text = f"step {last.step}, {last.size} weights, residual {last.residual:.1e}"
-                bar.set_description_str(text, refresh=False)
-                bar.update(min(100 * budget.spent, 100) - bar.n)
+                show(f"step {last.step}, {last.size} weights, residual {last.residual:.1e}")
                 if callback is not None:
                     callback(_solution(run, [window.best for window in windows], "running", False))
 
@@ -127,23 +122,24 @@ def _checked_start(problem: Problem, start: Solution, options: dict[str, Any]) -
 
 
 def _resumed(run: Run, start: Solution, marches: bool) -> list[Window]:
-    if not marches and start.snapshots[0].survey.network.ranges != run.problem.domain.ranges:
+    if not marches and start.stretches[0].network.ranges != run.problem.domain.ranges:
         raise ValueError(
             "start is cut into windows of time, which only the default optimiser can go on with, "
             "on an initial-value problem; make it with windows=1"
         )
     growth = run.rough_scale / start.design.rough_scale.to(run.rough_scale)  # the data may differ
     windows: list[Window] = []
-    for survey, rung in start.snapshots:
-        if marches and max(survey.residuals) > LOST:
+    for stretch in start.stretches:
+        if marches and stretch.residual > LOST:
             break  # the march takes over from here
-        network = copy.deepcopy(survey.network).to(growth.device)
+        network = copy.deepcopy(stretch.network).to(growth.device)
         network.unit *= growth
-        terms = [replace(run.terms[0], layered=survey.terms[0].layered), *run.terms[1:]]
+        terms = [replace(run.terms[0], layered=stretch.layered), *run.terms[1:]]
         if marches:
             previous = windows[-1].best.survey.network if windows else None
             terms = run.terms_over(network.ranges[TIME], previous)
-        windows.append(Window(run, terms, network, rung, growth * survey.ceiling.to(growth)))
+        ceiling = growth * stretch.ceiling.to(growth)
+        windows.append(Window(run, terms, network, stretch.rung, ceiling))
     return windows
 
 
@@ -182,5 +178,11 @@ def _solution(run: Run, snapshots: list[Snapshot], status: str, is_final: bool) 
         history=tuple(run.history),
         timings={name: run.clock.seconds[name] for name in ("step", "gram", "factor")},
         design=run.design,
-        snapshots=snapshots,
+        stretches=[
+            Stretch(
+                survey.network, rung, survey.ceiling, survey.terms[0].layered, max(survey.residuals)
+            )
+            for survey, rung in snapshots
+        ],
+        surveys=[survey for survey, _ in snapshots],
     )

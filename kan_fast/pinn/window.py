@@ -11,9 +11,10 @@ from torch import Tensor
 from kan_fast.pinn.collocation import Collocation, interior_count, point_counts
 from kan_fast.pinn.network import FieldNetwork
 from kan_fast.pinn.rows import Piece, in_blocks
-from kan_fast.pinn.run import FLOOR, Record, Run, StopError
+from kan_fast.pinn.run import FLOOR, Record, Run
 from kan_fast.pinn.survey import Survey
 from kan_fast.pinn.terms import Term
+from kan_fast.training.budget import StopError
 from kan_fast.training.least_squares import Optimiser
 from kan_fast.training.levenberg_marquardt import LevenbergMarquardt
 from kan_fast.training.normal_equations import MOST_WEIGHTS

@@ -1,0 +1,9 @@
+"""KANs as scikit-learn estimators."""
+
+from kan_fast.extras import require
+
+require("sklearn", "sklearn")
+
+from kan_fast.sklearn.estimators import KANClassifier, KANRegressor  # noqa: E402
+
+__all__ = ["KANClassifier", "KANRegressor"]

@@ -1,0 +1,175 @@
+"""A regressor and a classifier. They choose between an additive KAN and a hidden layer."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
+
+from kan_fast.layers.network import KAN
+from kan_fast.storage import register
+from kan_fast.training.fit import fit_samples, regression_samples, seeded
+from kan_fast.training.samples import Samples, all_logits
+from kan_fast.training.tables import as_columns
+
+_HIDDEN = 8
+_LEAST_ROWS_FOR_HIDDEN = 100
+_CLEAR_LEAD = 1.5  # standard errors by which the hidden layer must win
+_REACH = 0.05  # of a feature's range: how far past it the curves go on
+
+
+class _KANEstimator(BaseEstimator):
+    """
+    Args:
+        hidden: the widths of the hidden layers; `()` gives an additive model. By default both
+            that and one hidden layer are trained, and the second is kept if it is clearly better.
+        grids, sparsity, seconds: as in `kan_fast.fit`, for each network.
+        steps: the most Gauss-Newton steps for each network; Adam gets thirty times as many.
+        random_state: it repeats a fit, unless `seconds` cuts that short.
+
+    Attributes:
+        model_: the trained `KAN`, in float64 and raw units, for `kan_fast.plot` and the like.
+    """
+
+    def __init__(
+        self,
+        hidden: Sequence[Any] | None = None,
+        *,
+        grids: Sequence[int] | None = None,
+        sparsity: float = 0.0,
+        steps: int = 80,
+        seconds: float | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.hidden, self.grids, self.sparsity = hidden, grids, sparsity
+        self.steps, self.seconds, self.random_state = steps, seconds, random_state
+
+    def _validated(self, x: Any, *y: Any, **options: Any) -> Any:
+        if hasattr(x, "iloc") and x.ndim == 2 and x.size:  # for errors that name the column
+            as_columns(x, "X")
+        checked = validate_data(self, x, *y, dtype=np.float64, ensure_all_finite=False, **options)
+        as_columns(checked[0] if y else checked, "X")
+        return checked
+
+    def _train(self, samples: Samples, outputs: int) -> None:
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        options: Any = {"grids": self.grids, "sparsity": self.sparsity, "seconds": self.seconds}
+        shapes: list[Any] = [self.hidden]
+        if self.hidden is None:
+            shapes = [(), (max(_HIDDEN, 2 * outputs),)][
+                : 1 + (samples.size >= _LEAST_ROWS_FOR_HIDDEN)
+            ]
+        elif isinstance(self.hidden, int):
+            shapes = [(self.hidden,)]
+        fits = []
+        for hidden in shapes:
+            with seeded(seed, samples.x.device):
+                widths = [samples.x.shape[1], *hidden, outputs]
+                model = KAN(widths, grid_size=3, dtype=torch.float64, device="cpu")
+            fits.append(
+                fit_samples(
+                    model,
+                    samples,
+                    0.2,
+                    seed,
+                    **options,
+                    steps=self.steps,
+                    adam_steps=30,
+                    progress=False,
+                )
+            )
+        # The same seed held out the same rows.
+        leads = fits[0].losses - fits[-1].losses
+        is_clear = leads.mean() > _CLEAR_LEAD * leads.std(correction=0) / math.sqrt(len(leads))
+        self.model_ = fits[-1 if is_clear else 0].model.eval()
+        low, high = samples.x.aminmax(dim=0)
+        self.limits_ = torch.stack(
+            [low - _REACH * (high - low), high + _REACH * (high - low)]
+        ).numpy()
+
+    @torch.no_grad()
+    def _outputs(self, x: Any) -> Tensor:
+        check_is_fitted(self)
+        # Past their knots splines fade to zero, so far values are held at the ends.
+        rows = self._validated(x, reset=False).clip(*self.limits_)
+        outputs: Tensor = self.model_(torch.from_numpy(rows))
+        return outputs
+
+
+class KANRegressor(RegressorMixin, _KANEstimator):
+    __doc__ = f"Least squares, for one target or several.\n{_KANEstimator.__doc__}"
+
+    def fit(self, X: Any, y: Any) -> "KANRegressor":  # noqa: N803
+        x, y = self._validated(X, y, y_numeric=True, multi_output=True)
+        self.target_axes_ = y.ndim
+        samples = regression_samples(x, y, None, torch.device("cpu"))
+        self._train(samples, samples.y.shape[1])
+        return self
+
+    def predict(self, X: Any) -> ndarray:  # noqa: N803
+        outputs = self._outputs(X).numpy()
+        return outputs[:, 0] if self.target_axes_ == 1 else outputs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class KANClassifier(ClassifierMixin, _KANEstimator):
+    __doc__ = f"Cross-entropy, for two classes or more.\n{_KANEstimator.__doc__}"
+
+    def fit(self, X: Any, y: Any) -> "KANClassifier":  # noqa: N803
+        x, y = self._validated(X, y)
+        check_classification_targets(y)
+        self.classes_, numbers = np.unique(y, return_inverse=True)
+        if (count := len(self.classes_)) < 2:
+            raise ValueError(f"y has only one class, {self.classes_[0]!r}; two or more are needed")
+        labels = torch.from_numpy(numbers)
+        self._train(
+            Samples(torch.tensor(x.copy()), labels, torch.ones(len(x))), count if count > 2 else 1
+        )
+        return self
+
+    def predict_proba(self, X: Any) -> ndarray:  # noqa: N803
+        return all_logits(self._outputs(X)).softmax(1).numpy()
+
+    def predict(self, X: Any) -> ndarray:  # noqa: N803
+        likeliest = self.predict_proba(X).argmax(1)
+        classes: ndarray = self.classes_[likeliest]
+        return classes
+
+
+def _parts(estimator: _KANEstimator) -> dict[str, Any]:
+    check_is_fitted(estimator)
+    fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
+    arrays = {name: fitted.pop(name) for name in list(fitted) if isinstance(fitted[name], ndarray)}
+    settings = estimator.get_params()
+    if isinstance(settings["random_state"], np.random.RandomState):
+        settings["random_state"] = None
+    listed = {name: (array.tolist(), array.dtype == object) for name, array in arrays.items()}
+    return {"settings": settings, "fitted": fitted, "arrays": listed}
+
+
+def _register(kind: type[_KANEstimator]) -> None:
+    def build(settings: Any, fitted: Any, arrays: Any) -> _KANEstimator:
+        estimator: Any = kind(**settings)
+        for name, (values, are_objects) in arrays.items():
+            fitted[name] = np.array(values, dtype=object if are_objects else None)
+        vars(estimator).update(
+            {name: value for name, value in fitted.items() if name.endswith("_")}
+        )
+        return estimator
+
+    register(kind, f"sklearn.{kind.__name__}", _parts, build)
+
+
+_register(KANRegressor)
+_register(KANClassifier)
