@@ -22,7 +22,6 @@ from kan_fast.training.normal_equations import MOST_WEIGHTS
 ROUND = 4  # Gauss-Newton steps between looks at fresh points
 LOST = 0.07  # a network that stalls above this residual has learnt nothing worth keeping
 _POOL = 3  # fresh points for each training point
-_WORTHWHILE_STEPS = 50  # a larger network needs about so many to overtake a smaller
 
 
 class Snapshot(NamedTuple):
@@ -90,12 +89,10 @@ class Window:
         larger.body = run.build(rung)
         ratio = larger.size / self.network.size
         seconds = self._step_seconds * ratio + self._cubic_seconds * (ratio**2.8 - ratio)
+        needed = min(max(larger.size / 28, 25), 50)  # steps, to overtake the smaller network
         # A budget of steps alone would allow any size, however long a step then takes.
-        steps = max(_WORTHWHILE_STEPS, (larger.size / 80) ** 2)
-        if (
-            larger.size > MOST_WEIGHTS
-            or run.budget.share_of(steps, _WORTHWHILE_STEPS * seconds) > share
-        ):
+        steps = max(50, (larger.size / 80) ** 2)
+        if larger.size > MOST_WEIGHTS or run.budget.share_of(steps, needed * seconds) > share:
             return False
         damping = None
         as_deep = rungs[rung].depth == rungs[self.rung].depth
