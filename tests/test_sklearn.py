@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import datasets
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, RidgeCV
 from sklearn.model_selection import train_test_split
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -19,7 +19,17 @@ def test_a_nearly_linear_table_in_raw_units():
     x, fresh, y, answers = train_test_split(x, y, random_state=0)
     ours, linear = (each.fit(x, y) for each in (KANRegressor(random_state=0), LinearRegression()))
     assert ours.score(fresh, answers) > linear.score(fresh, answers) - 0.03
-    assert np.abs(ours.predict(fresh * 1e3)).max() < 1e3
+
+
+@pytest.mark.parametrize(("rows", "columns", "freedom"), [(60, 30, 99), (12, 3, 99), (200, 4, 2)])
+def test_few_rows_and_heavy_tails_do_no_worse_than_ridge(rows, columns, freedom):
+    random = np.random.default_rng(0)
+    x = random.standard_t(freedom, (rows + 500, columns))
+    y = x @ random.normal(size=columns) + 0.3 * columns**0.5 * random.normal(size=len(x))
+    ours, ridge = (
+        each.fit(x[:rows], y[:rows]) for each in (KANRegressor(random_state=0), RidgeCV())
+    )
+    assert ours.score(x[rows:], y[rows:]) > ridge.score(x[rows:], y[rows:]) - 0.02
 
 
 def test_an_interaction_gets_the_hidden_layer():

@@ -51,7 +51,8 @@ def spline_layer(grid: Tensor, coefficients: Tensor, *rest: Any, **others: Any) 
     if not (is_sound := (grid.diff() > 0).all(1)).all():
         raise ValueError(
             f"input {int(is_sound.int().argmin())} of a layer has repeated or missing knots, where "
-            "the other library's splines are undefined; update its grid with grid_eps above zero"
+            "the other library's splines are undefined; prune that node there, or update the grid "
+            "with a larger grid_eps"
         )
     coefficients = coefficients * ~is_flat[..., None]
     return kan_layer(BSpline(size - degree, degree), coefficients, *rest, grid=grid, **others)

@@ -45,6 +45,7 @@ def from_pykan(path_prefix: str | os.PathLike[str]) -> KAN:
         yaml.YAMLError,
         pickle.UnpicklingError,
         EOFError,
+        OSError,
         LookupError,
         RuntimeError,
         TypeError,

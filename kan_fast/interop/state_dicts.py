@@ -77,6 +77,11 @@ def _within(part: State, name: str) -> State:
 
 def _norm_or_linear(part: Mapping[str, Any]) -> nn.Module:
     weight, has_bias = part["weight"], part.get("bias") is not None
+    if weight.ndim == 1 and not has_bias:
+        raise ValueError(
+            "a module with one weight for each feature and no bias could be an RMSNorm, a PReLU or "
+            "a LayerNorm; import the layers one at a time, and rebuild the model around them"
+        )
     kind = nn.LayerNorm if weight.ndim == 1 else nn.Linear
     module: nn.Module = filled(kind, *weight.shape[::-1], tensors=dict(part), bias=has_bias)
     return module

@@ -1,8 +1,9 @@
 """The edges of a layer that have been removed, or fixed to a named function."""
 
+import zlib
 from collections.abc import Mapping
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +32,7 @@ class Edits(nn.Module):
     """`mask` (in, out) is one where an edge keeps its learned curve, and zero elsewhere."""
 
     mask: Tensor
+    identities: Tensor | None  # of the fixed edges, so that another model's state is refused
     rate: nn.Parameter
     shift: nn.Parameter
     height: nn.Parameter
@@ -44,6 +46,12 @@ class Edits(nn.Module):
         for name in CONSTANTS:
             values = mask.new_tensor([getattr(fixed[edge], name) for edge in self.edges])
             self.register_parameter(name, nn.Parameter(values) if fixed else None)
+        marks = [
+            zlib.crc32(repr(pair).encode()) for pair in zip(self.edges, self.functions, strict=True)
+        ]
+        self.register_buffer(
+            "identities", torch.tensor(marks, device=mask.device) if fixed else None
+        )
         self._runs = [(name, len(list(run))) for name, run in groupby(self.functions)]
         self._sources = [check_integer("an input", i, 0, len(mask) - 1) for i, _ in self.edges]
         arrivals: list[list[int]] = [[] for _ in range(mask.shape[1])]
@@ -74,6 +82,20 @@ class Edits(nn.Module):
         values = self.values(x)
         padded = torch.cat([values, torch.zeros_like(values[..., :1])], -1)
         return padded[..., self._gather].unflatten(-1, (self.mask.shape[1], self._most)).sum(-1)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        ours, theirs = self.identities, state.get(prefix + "identities")
+        if (
+            ours is not None
+            and theirs is not None
+            and not ours.is_meta
+            and ours.tolist() != theirs.tolist()
+        ):
+            raise RuntimeError(
+                f"the state's {prefix[:-1]} are other edges or functions than this model's "
+                f"({self.extra_repr()}); use kan_fast.save and load, which keep the structure"
+            )
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{e}: {f}" for e, f in zip(self.edges, self.functions, strict=True))

@@ -96,11 +96,14 @@ class KAN(nn.Module):
 
     @property
     def grid_size(self) -> Any:
-        return self.layers[0].grid_size
+        return self._edge_layers()[0].grid_size
 
     @property
     def spline_order(self) -> Any:
-        return self.layers[0].spline_order
+        return self._edge_layers()[0].spline_order
+
+    def _edge_layers(self) -> list[KANLinear]:
+        return [module for module in self.modules() if isinstance(module, KANLinear)]
 
     def forward(self, x: Tensor, update_grid: bool = False) -> Tensor:
         """With `update_grid`, each layer first moves its knots to the input that it gets."""
@@ -120,7 +123,7 @@ class KAN(nn.Module):
         self, regularize_activation: float = 1.0, regularize_entropy: float = 1.0
     ) -> Tensor:
         """The sum of the layers' penalties."""
-        layers = [layer for layer in self.layers if isinstance(layer, KANLinear)]
+        layers = self._edge_layers()
         weights = regularize_activation, regularize_entropy
         return torch.stack([layer.regularization_loss(*weights) for layer in layers]).sum()
 

@@ -1,9 +1,10 @@
 """What lies around and between a network's layers: units and products."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import accumulate, pairwise
 from operator import mul
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from kan_fast.arguments import check_integer
 class _Units(nn.Module):
     offset: Tensor
     scale: Tensor
+    one: Tensor  # in the module's dtype; the other two keep at least float32
 
     def __init__(self, offset: Tensor, scale: Tensor) -> None:
         super().__init__()
@@ -21,6 +23,14 @@ class _Units(nn.Module):
             raise ValueError("offset and scale must hold one number for each column")
         self.register_buffer("offset", offset)
         self.register_buffer("scale", scale)
+        self.register_buffer("one", scale.new_ones(()))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        precise = self.offset, self.scale
+        super()._apply(fn, recurse)
+        if self.one.dtype.itemsize < 4:  # 1e5 Pa overflows a half type, and a year loses its digits
+            self.offset, self.scale = (each.to(self.one.device, torch.float32) for each in precise)
+        return self
 
 
 class InputUnits(_Units):
@@ -37,7 +47,7 @@ class InputUnits(_Units):
         count = self.offset.shape[0]
         if not torch.jit.is_tracing() and (not x.ndim or x.shape[-1] != count):
             raise ValueError(f"expected an input of shape (*, {count}), got {tuple(x.shape)}")
-        x = ((x - self.offset) / self.scale).to(self.scale.dtype)
+        x = ((x - self.offset) / self.scale).to(self.one.dtype)
         return x if len(self.columns) == count else x[..., self.columns]
 
 
@@ -45,7 +55,7 @@ class OutputUnits(_Units):
     """`y * scale + offset`."""
 
     def forward(self, y: Tensor) -> Tensor:
-        return y * self.scale + self.offset
+        return (y * self.scale + self.offset).to(self.one.dtype)
 
 
 class Products(nn.Module):

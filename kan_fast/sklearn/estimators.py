@@ -1,6 +1,5 @@
-"""A regressor and a classifier. They choose between an additive KAN and a hidden layer."""
+"""A regressor and a classifier."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,23 +12,21 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from kan_fast.layers.network import KAN
+from kan_fast.sklearn.choice import chosen_model, linear_fit
 from kan_fast.storage import register
-from kan_fast.training.fit import fit_samples, regression_samples, seeded
+from kan_fast.training.fit import regression_samples
 from kan_fast.training.samples import Samples, all_logits
 from kan_fast.training.tables import as_columns
 
-_HIDDEN = 8
-_LEAST_ROWS_FOR_HIDDEN = 100
-_CLEAR_LEAD = 1.5  # standard errors by which the hidden layer must win
+_DTYPES = {np.dtype(code).str: code for code in "?bBhHiIlLqQefdO"}  # text sizes itself
 _REACH = 0.05  # of a feature's range: how far past it the curves go on
 
 
 class _KANEstimator(BaseEstimator):
     """
     Args:
-        hidden: the widths of the hidden layers; `()` gives an additive model. By default both
-            that and one hidden layer are trained, and the second is kept if it is clearly better.
+        hidden: the widths of the hidden layers; `()` gives an additive model. By default
+            straight edges, curves and a hidden layer are tried, and each must clearly do better.
         grids, sparsity, seconds: as in `kan_fast.fit`, for each network.
         steps: the most Gauss-Newton steps for each network; Adam gets thirty times as many.
         random_state: it repeats a fit, unless `seconds` cuts that short.
@@ -60,46 +57,18 @@ class _KANEstimator(BaseEstimator):
 
     def _train(self, samples: Samples, outputs: int) -> None:
         seed = int(check_random_state(self.random_state).randint(2**31))
-        options: Any = {"grids": self.grids, "sparsity": self.sparsity, "seconds": self.seconds}
-        shapes: list[Any] = [self.hidden]
-        if self.hidden is None:
-            shapes = [(), (max(_HIDDEN, 2 * outputs),)][
-                : 1 + (samples.size >= _LEAST_ROWS_FOR_HIDDEN)
-            ]
-        elif isinstance(self.hidden, int):
-            shapes = [(self.hidden,)]
-        fits = []
-        for hidden in shapes:
-            with seeded(seed, samples.x.device):
-                widths = [samples.x.shape[1], *hidden, outputs]
-                model = KAN(widths, grid_size=3, dtype=torch.float64, device="cpu")
-            fits.append(
-                fit_samples(
-                    model,
-                    samples,
-                    0.2,
-                    seed,
-                    **options,
-                    steps=self.steps,
-                    adam_steps=30,
-                    progress=False,
-                )
-            )
-        # The same seed held out the same rows.
-        leads = fits[0].losses - fits[-1].losses
-        is_clear = leads.mean() > _CLEAR_LEAD * leads.std(correction=0) / math.sqrt(len(leads))
-        self.model_ = fits[-1 if is_clear else 0].model.eval()
+        self.model_ = chosen_model(samples, outputs, seed, self.get_params()).eval()
         low, high = samples.x.aminmax(dim=0)
-        self.limits_ = torch.stack(
-            [low - _REACH * (high - low), high + _REACH * (high - low)]
-        ).numpy()
+        self.limits_ = torch.stack([low - _REACH * (high - low), high + _REACH * (high - low)])
+        self.slopes_ = linear_fit(samples)[0]
 
     @torch.no_grad()
     def _outputs(self, x: Any) -> Tensor:
         check_is_fitted(self)
-        # Past their knots splines fade to zero, so far values are held at the ends.
-        rows = self._validated(x, reset=False).clip(*self.limits_)
-        outputs: Tensor = self.model_(torch.from_numpy(rows))
+        rows = torch.tensor(self._validated(x, reset=False).copy())
+        # Past their knots splines fade to zero, so from there on the linear model takes over.
+        inside = rows.clamp(*self.limits_)
+        outputs: Tensor = self.model_(inside) + (rows - inside) @ self.slopes_
         return outputs
 
 
@@ -152,17 +121,18 @@ def _parts(estimator: _KANEstimator) -> dict[str, Any]:
     fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
     arrays = {name: fitted.pop(name) for name in list(fitted) if isinstance(fitted[name], ndarray)}
     settings = estimator.get_params()
+    settings |= {key: list(value) for key, value in settings.items() if np.iterable(value)}
     if isinstance(settings["random_state"], np.random.RandomState):
         settings["random_state"] = None
-    listed = {name: (array.tolist(), array.dtype == object) for name, array in arrays.items()}
+    listed = {name: (array.tolist(), array.dtype.str) for name, array in arrays.items()}
     return {"settings": settings, "fitted": fitted, "arrays": listed}
 
 
 def _register(kind: type[_KANEstimator]) -> None:
     def build(settings: Any, fitted: Any, arrays: Any) -> _KANEstimator:
         estimator: Any = kind(**settings)
-        for name, (values, are_objects) in arrays.items():
-            fitted[name] = np.array(values, dtype=object if are_objects else None)
+        for name, (values, kind_of_values) in arrays.items():
+            fitted[name] = np.array(values, dtype=_DTYPES.get(kind_of_values))
         vars(estimator).update(
             {name: value for name, value in fitted.items() if name.endswith("_")}
         )

@@ -22,7 +22,7 @@ def save(saved: Any, path: str | os.PathLike[str]) -> None:
     """Write a model, a fitted estimator or a solution. On any failure an older file stays whole."""
     if isinstance(saved, str | os.PathLike):
         raise TypeError("the model comes first: save(model, path)")
-    objects, tensors = described(saved)
+    objects, tensors = described(getattr(saved, "_orig_mod", saved))  # inside torch.compile
     structure = json.dumps(objects, separators=(",", ":"))
     try:  # now, while the model still exists, and not when the file is needed
         _rebuilt(structure, tensors)

@@ -52,6 +52,8 @@ def register_module(
             raise ValueError(f"a {name} should have the tensors {shapes[0]}, but has {shapes[1]}")
         for key, tensor in tensors.items():
             setattr(module, key, tensor)
+        for key in module._modules.keys() - children.keys():
+            setattr(module, key, None)
         for key, child in children.items():
             if vars(module).get(key, False) is None:
                 delattr(module, key)
@@ -128,8 +130,11 @@ _OURS: dict[type[nn.Module], tuple[tuple[str, ...], Any]] = {
     KAN: ((), lambda _: KAN.from_layers([])),
     Edits: (("edges", "functions"), _edits),
     Products: (("sums", "arities"), lambda tensors, **sizes: Products(**sizes, **tensors)),
-    InputUnits: (("columns",), lambda tensors, columns: InputUnits(**tensors, columns=columns)),
-    OutputUnits: ((), lambda tensors: OutputUnits(**tensors)),
+    InputUnits: (
+        ("columns",),
+        lambda tensors, columns: InputUnits(tensors["offset"], tensors["scale"], columns),
+    ),
+    OutputUnits: ((), lambda tensors: OutputUnits(tensors["offset"], tensors["scale"])),
     NormalizedKANLinear: ((), lambda _: NormalizedKANLinear(nn.Identity(), KANLinear(1, 1), None)),
 }
 _TORCH: dict[type[nn.Module], tuple[tuple[str, ...], Any]] = {

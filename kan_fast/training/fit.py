@@ -105,12 +105,11 @@ def fit_samples(
         raise ValueError("the model has no weights to train; unfreeze some")
     like = first_weight(model)
     with seeded(seed, like.device), torch.inference_mode(False), torch.enable_grad():
-        samples = samples.take(torch.randperm(samples.size, device="cpu"))
-        training, held = _split(samples, validation)
+        training, held = split(samples, validation, seed)
         working = copy.deepcopy(model).eval()
         if sizes:
             refine(working, max(sizes))  # any error comes before the training
-        is_new = is_untrained(working, samples)
+        is_new = is_untrained(working, training)
         working = with_units(working, samples, rescale=is_new)
         scaled = _fold_scales(working)
         is_newton = _takes_newton(
@@ -147,7 +146,10 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def _split(samples: Samples, validation: float | Samples) -> tuple[Samples, Samples]:
+def split(samples: Samples, validation: float | Samples, seed: int) -> tuple[Samples, Samples]:
+    """The training rows, shuffled, and the validation rows."""
+    generator = torch.Generator().manual_seed(seed)
+    samples = samples.take(torch.randperm(samples.size, generator=generator, device="cpu"))
     if isinstance(validation, Samples):
         return samples, validation
     count = min(int(validation * samples.size), _MOST_HELD_OUT)

@@ -92,6 +92,8 @@ def _numbers(values: Any, label: str) -> Tensor:
     try:
         if np.iscomplexobj(values):
             raise TypeError("they are complex")
+        if getattr(getattr(values, "dtype", None), "kind", "f") in "mM":
+            raise TypeError("they are dates or durations, which need a unit")
         if hasattr(values, "to_numpy"):
             values = values.to_numpy(dtype=np.float64, na_value=np.nan)
         return torch.tensor(np.ma.filled(np.ma.array(values, np.float64), np.nan).copy())

@@ -77,7 +77,8 @@ def with_units(model: nn.Module, samples: Samples, rescale: bool) -> nn.Module:
 
 
 def _held_as(like: Tensor, offset: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-    offset, scale = offset.to(like), scale.to(like)
+    dtype = torch.promote_types(like.dtype, torch.float32)
+    offset, scale = offset.to(like.device, dtype), scale.to(like.device, dtype)
     if not (offset.isfinite() & scale.isfinite() & (scale > 0)).all():
-        raise ValueError(f"the data's sizes lie outside {like.dtype}; pass model.double()")
+        raise ValueError(f"the data's sizes lie outside {dtype}; pass model.double()")
     return offset, scale

@@ -90,6 +90,14 @@ def test_a_users_function(monkeypatch):
         kan_fast.add_symbolic("erf", torch.erf, sympy.tanh)
 
 
+def test_the_state_of_other_fixed_edges_is_refused():
+    model, x = toy(), uniform(50, 3)
+    sine, other = (fix_symbolic(model, x, (0, 0, 1), name) for name in ("sin", "tanh"))
+    sine.load_state_dict(sine.state_dict())
+    with pytest.raises(RuntimeError, match="other edges or functions"):
+        other.load_state_dict(sine.state_dict())
+
+
 def test_bad_input():
     model, x = prune(toy(), uniform(50, 3)), uniform(50, 3)
     for edge, name, message in [

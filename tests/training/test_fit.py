@@ -55,6 +55,14 @@ def test_raw_units_fit_as_well_and_keep_their_derivatives(basis):
     assert_agree(slope, 2e3 * fresh[:, 1:] * law(fresh), 0.05)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_types_keep_the_units(dtype):
+    x = uniform(200, 1)
+    model = fit(KAN([1, 1]), 1e5 + 10 * x, x.sin(), grids=(), steps=8).model.to(dtype)
+    assert model(1e5 + 10 * x).dtype is dtype
+    assert error(model, 1e5 + 10 * x, x.sin()) < 0.05
+
+
 def test_noise_is_not_fitted():
     x, fresh = uniform(200, 2), 0.95 * uniform(500, 2)
     y = law(x) + 0.1 * law(x).std() * torch.randn(200, 1)
