@@ -37,7 +37,7 @@ FUNCTIONS: dict[str, Function] = {
     "gaussian": Function(lambda x, module: module.exp(-(x**2)), 3),
     "tan": _named("tan", 4),
     "sgn": _named("sign", 4),
-    **{f"arc{name}": _named(f"a{name}", 4) for name in ("sin", "cos", "tan", "tanh")},
+    **{f"arc{name}": _named(f"a{name}", 4) for name in ("sin", "cos", "tan", "sinh", "tanh")},
 }
 _ALIASES = {"x^0.5": "sqrt", "1/x^0.5": "1/sqrt(x)"}  # pykan has both
 BUILT_IN = frozenset([*FUNCTIONS, *_ALIASES])

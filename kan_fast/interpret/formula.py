@@ -19,7 +19,7 @@ from kan_fast.formulas.polish import Candidate, Target, quietly
 from kan_fast.formulas.program import Inputs
 from kan_fast.formulas.search import LONGEST, ROUGH_EVIDENCE, Search
 from kan_fast.formulas.simplify import simplest, snapped
-from kan_fast.formulas.tree import free_count
+from kan_fast.formulas.tree import Term, free_count
 from kan_fast.formulas.writing import values_of, written
 from kan_fast.interpret.activity import in_float64, scores
 from kan_fast.interpret.reading import MOST_EDGES, TooLongError, read
@@ -75,6 +75,7 @@ def to_formula(
     wanted = outputs if y is None else as_targets(y, None, len(rows))[0].numpy()
     if wanted.shape != outputs.shape:
         raise ValueError(f"y has shape {wanted.shape}, but the model gives {outputs.shape}")
+    functions = [functions] if isinstance(functions, str) else functions
     library = list(FUNCTIONS) if functions is None else list(map(known_name, functions))
     order = np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]
     precision = torch.finfo(next(model.parameters()).dtype).eps
@@ -100,8 +101,11 @@ def to_formula(
         values = np.stack([_values(each, labels, rows) for each in expressions], 1)
     if not np.isfinite(values).all():
         return refusal("the nearest formula is undefined on part of x")
-    if (distance := np.linalg.norm(values - outputs)) > tolerance * _spread(outputs):
-        return refusal(f"the nearest formula is {distance / _spread(outputs):.0%} off the model")
+    pairs = zip(values.T, outputs.T, strict=True)
+    if (
+        distance := max(np.linalg.norm(ours - its) / _spread(its) for ours, its in pairs)
+    ) > tolerance:
+        return refusal(f"the nearest formula is {distance:.0%} off the model")
     expression = expressions[0] if len(expressions) == 1 else sympy.Tuple(*expressions)
     return Formula(expression, _relative(values, wanted), "read from the model", model)
 
@@ -132,7 +136,8 @@ def find_formula(
     held, kept = order[: len(rows) // 5], order[len(rows) // 5 :]
     deviations = None if noise is None else 1 / weight[kept]
     if noise is None:  # so that a few large values do not decide alone
-        weight = 1 / np.hypot(wanted, _spread(wanted) / math.sqrt(len(rows)) / 2 or 1)
+        usual = wanted.clip(*np.quantile(wanted, [0.01, 0.99])).std()
+        weight = 1 / np.hypot(wanted, usual / 2 or np.abs(wanted).max() or 1)
     is_single = any(
         (values.astype(np.float32) == values).all() and (values % 2**-8).any()
         for values in (rows, wanted)
@@ -161,14 +166,20 @@ def find_formula(
             is_over = budget.spent < until or until == _LAST_SHARE
             return _law(search, target, Inputs(rows)) if is_over else None
 
+        def is_doubtful(law: Candidate | None) -> bool:
+            """What passes for much noise may be a misfit, which a spline would show up."""
+            return law is None or _unexplained(law, target) > 0.05
+
         law = law_by(0.1)
-        if law is None or free_count(law.formula) > 3:  # many constants may only approximate
+        if (
+            law is None or is_doubtful(law) or free_count(law.formula) > 3
+        ):  # many constants may only approximate
             for hidden in ([], [1]):  # a sum of curves, and a curve of such a sum
                 with suppress(TooLongError):
                     model = add_spline(hidden, min(1 / seconds, 0.08))
                     search.offer(read(model, rows[kept], len(labels), list(FUNCTIONS))[0])
             law = law_by(0.6)
-        if law is None:
+        if is_doubtful(law):
             add_spline([min(2 * len(labels) + 2, 8)] * 2, 0.2)
             law = law_by(_LAST_SHARE)
         spline = min(splines, key=lambda result: result.error).model if splines else None
@@ -181,19 +192,30 @@ def find_formula(
     )
     if law is None or not np.isfinite(values).all() or error > 1.5 * spline_error + target.floor:
         return Formula(None, spline_error, f"{_NO_LAW}; `model` is a spline model", spline)
-    left = "rounding" if law.error <= 2 * target.floor else "noise"
-    return Formula(expression, error, f"a law that leaves only {left}", spline)
+    status = "a law that leaves only rounding"
+    if error > 100 * target.floor:
+        share = np.linalg.norm(values - wanted[:, 0]) / _spread(wanted)
+        status = f"a law that leaves {100 * share:.3g}% of the spread, with no pattern found in it"
+    return Formula(expression, error, status, spline)
+
+
+def _unexplained(law: Candidate, target: Target) -> float:
+    """Its error over that of the best constant."""
+    if law.error <= target.floor:
+        return 0
+    return law.error / target.polished((Term(float(target.y.mean()) or 1.0),)).error
 
 
 def _law(search: Search, target: Target, everywhere: Inputs) -> Candidate | None:
     check = Target(everywhere, np.zeros(everywhere.rows), np.ones(everywhere.rows), 0)
+    most = np.clip(target.inputs.rows / 400, 0.25, 0.95)  # few rows cannot tell noise from misfit
     laws = [
         found
         for found in search.finalists()
         if search.explains(found, target)
         and free_count(found.formula) <= _MOST_CONSTANTS
         and np.isfinite(check.residuals(found.formula)).all()
-        and (found.error <= target.floor or not all(term.is_constant for term in found.formula))
+        and _unexplained(found, target) < most
     ]
     return min(laws, key=lambda found: found.score(target.inputs.rows), default=None)
 
@@ -216,7 +238,7 @@ def _values(expression: Any, names: Sequence[str], x: ndarray) -> ndarray:
 
 
 def _spread(values: ndarray) -> float:
-    return float(np.linalg.norm(values - values.mean(0)) + 1e-9 * np.linalg.norm(values))
+    return float(np.linalg.norm(values - values.mean(0)) + 1e-9 * np.linalg.norm(values)) or 1
 
 
 def _relative(values: ndarray, wanted: ndarray) -> float:

@@ -1,5 +1,6 @@
 """A model as a formula, edge by edge."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
@@ -61,6 +62,10 @@ def _through(stage: nn.Module, nodes: list[Sum]) -> list[Sum]:
         if isinstance(stage, OutputUnits):
             return [_affine(*triple) for triple in triples]
         centred = [_affine(node, 1 / scale, -offset / scale) for node, scale, offset in triples]
+        for number, k in enumerate(stage.squash or ()):
+            if k:
+                squashed = applied("arcsinh", scaled(centred[number], k))
+                centred[number] = scaled((squashed,), 1 / math.asinh(k))
         return [centred[number] for number in stage.columns]
     if isinstance(stage, Products):
         factors = [[applied(PLAIN, nodes[n]) for n in group] for group in stage.groups()]

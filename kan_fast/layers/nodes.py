@@ -1,5 +1,6 @@
 """What lies around and between a network's layers: units and products."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import accumulate, pairwise
@@ -34,12 +35,22 @@ class _Units(nn.Module):
 
 
 class InputUnits(_Units):
-    """`(x - offset) / scale` in the module's dtype, less any columns that pruning has dropped."""
+    """`u = (x - offset) / scale` in the module's dtype, less any columns that pruning has dropped.
 
-    def __init__(self, offset: Tensor, scale: Tensor, columns: Sequence[int] | None = None) -> None:
+    A column with a `squash` k above zero gives `asinh(k u) / asinh(k)`, a logarithm far out.
+    """
+
+    def __init__(
+        self,
+        offset: Tensor,
+        scale: Tensor,
+        columns: Sequence[int] | None = None,
+        squash: Sequence[float] | None = None,
+    ) -> None:
         super().__init__(offset, scale)
         every = range(len(offset))
         self.columns = [check_integer("a column", n, 0, len(every) - 1) for n in columns or every]
+        self.squash = list(map(float, squash)) if squash and any(squash) else None
 
     def forward(self, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor):
@@ -47,7 +58,11 @@ class InputUnits(_Units):
         count = self.offset.shape[0]
         if not torch.jit.is_tracing() and (not x.ndim or x.shape[-1] != count):
             raise ValueError(f"expected an input of shape (*, {count}), got {tuple(x.shape)}")
-        x = ((x - self.offset) / self.scale).to(self.one.dtype)
+        x = (x - self.offset) / self.scale
+        if self.squash is not None:
+            pairs = zip(x.unbind(-1), self.squash, strict=True)
+            x = torch.stack([(u * k).asinh() / math.asinh(k) if k else u for u, k in pairs], -1)
+        x = x.to(self.one.dtype)
         return x if len(self.columns) == count else x[..., self.columns]
 
 

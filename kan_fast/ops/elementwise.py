@@ -101,6 +101,7 @@ DERIVATIVES: dict[str, Callable[..., list[Tensor]]] = {
     "asin": lambda x, order: _inverse(x.asin(), x, order, -1, -0.5),
     "acos": _acos,
     "atan": lambda x, order: _inverse(x.atan(), x, order, 1, -1),
+    "asinh": lambda x, order: _inverse(x.asinh(), x, order, 1, -0.5),
     "atanh": lambda x, order: _inverse(x.atanh(), x, order, -1, -1),
     "exp": lambda x, order: [x.exp()] * (order + 1),
     "log": lambda x, order: [x.log(), *power_derivatives(x, -1, order - 1)],

@@ -131,8 +131,8 @@ _OURS: dict[type[nn.Module], tuple[tuple[str, ...], Any]] = {
     Edits: (("edges", "functions"), _edits),
     Products: (("sums", "arities"), lambda tensors, **sizes: Products(**sizes, **tensors)),
     InputUnits: (
-        ("columns",),
-        lambda tensors, columns: InputUnits(tensors["offset"], tensors["scale"], columns),
+        ("columns", "squash"),
+        lambda t, **rest: InputUnits(t["offset"], t["scale"], **rest),
     ),
     OutputUnits: ((), lambda tensors: OutputUnits(tensors["offset"], tensors["scale"])),
     NormalizedKANLinear: ((), lambda _: NormalizedKANLinear(nn.Identity(), KANLinear(1, 1), None)),

@@ -24,6 +24,7 @@ from kan_fast.training.trainers import State, newton_rows
 from kan_fast.training.units import is_untrained, mean_and_spread, with_units
 
 DEFAULT_SECONDS = 30
+_OPTIONS = "grids", "sparsity", "seconds", "steps", "optimizer", "progress"
 _MOST_HELD_OUT = 4096
 _WORK_PER_SECOND = 2e9  # rows * weights^2 of one step, for each second of the budget
 
@@ -60,6 +61,8 @@ def fit(
         optimizer: "lm" (Levenberg-Marquardt) or "adam"; by default, chosen by size.
         progress: whether to show a bar; by default, on a terminal only.
     """
+    if unknown := options.keys() - set(_OPTIONS):
+        raise TypeError(f"fit has no option {min(unknown)!r}; it has {', '.join(_OPTIONS)}")
     samples = regression_samples(x, y, noise, first_weight(model).device)
     if isinstance(validation, tuple | list) and len(validation) == 2:
         held = regression_samples(validation[0], validation[1], None, samples.x.device)
@@ -75,9 +78,9 @@ def fit(
 def regression_samples(x: Any, y: Any, noise: Any, device: torch.device) -> Samples:
     inputs = as_columns(x, "x").values
     targets, weight = as_targets(y, noise, len(inputs))
-    size = mean_and_spread(targets, weight)[1]
-    if noise is not None:  # all outputs share one factor, so that its ratios between them stand
-        size = (size * weight).square().mean().sqrt()
+    size = (mean_and_spread(targets, weight)[1] * weight).square().mean(0).sqrt()
+    if (weight != weight[:, :1]).any():  # the noise also says how the outputs compare
+        size = size.square().mean().sqrt()
     return Samples(inputs.to(device), targets.to(device), (weight / size).to(device))
 
 
@@ -131,8 +134,20 @@ def fit_samples(
     for name in scaled:
         layer: Any = best.get_submodule(name)
         layer.scale = nn.Parameter(torch.ones_like(layer.coefficients[:, 0]), scaled[name])
-    best.to(like.dtype).train(model.training).zero_grad()
-    return Fit(best, course.best.error, status, course.history, course.best.losses)
+    best, error = _in_dtype(best, like.dtype, held, course.best.error)
+    return Fit(best, error, status, course.history, course.best.losses)
+
+
+def _in_dtype(
+    model: nn.Module, dtype: torch.dtype, held: Samples, error: float
+) -> tuple[nn.Module, float]:
+    """It stays in float64 if float32 would spoil it, as it does targets of 1e7 that vary by 1."""
+    model.zero_grad()
+    narrow = copy.deepcopy(model).to(dtype)
+    rounded = float(held.misfit(narrow).square().mean().sqrt())
+    if dtype is torch.float32 and rounded > max(2 * error, 1e-3):
+        return model, error
+    return narrow, max(error, rounded)
 
 
 @contextmanager

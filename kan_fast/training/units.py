@@ -43,8 +43,9 @@ def is_untrained(model: nn.Module, samples: Samples) -> bool:
     has_history = any(
         isinstance(module, OutputUnits) or (isinstance(module, KANLinear) and module.edits)
         for module in model.modules()
-    )
-    return not has_history and not probe.residuals(outputs).square().mean() < 0.25
+    ) or not all(weight.requires_grad for weight in model.parameters())
+    # Even a model with a history is no use on data in quite other units.
+    return not probe.residuals(outputs).square().mean() < (25 if has_history else 0.25)
 
 
 def with_units(model: nn.Module, samples: Samples, rescale: bool) -> nn.Module:
@@ -54,26 +55,45 @@ def with_units(model: nn.Module, samples: Samples, rescale: bool) -> nn.Module:
     like, outputs = first_weight(model), samples.y[0].numel()
     sizes = {InputUnits: samples.x.shape[1], OutputUnits: outputs}
     pairs = {kind: (like.new_zeros(size), like.new_ones(size)) for kind, size in sizes.items()}
+    squash = None
     if rescale:
-        low, high = samples.x.aminmax(dim=0)
-        reach = (high - low) / 2
-        pairs[InputUnits] = low + reach, reach.where(reach > 0, low.abs().where(low != 0, 1))
+        centre, reach, squash = _input_map(samples.x)
+        pairs[InputUnits] = centre, reach
         if not samples.are_classes:
-            pairs[OutputUnits] = mean_and_spread(samples.y, samples.weight)
+            pairs[OutputUnits] = mean_and_spread(samples.y, torch.ones_like(samples.y))
         first = model.layers[0] if isinstance(model, KAN) else model
-        if isinstance(first, KANLinear):  # its range may have been given in raw units
+        # Its range may have been given in raw units.
+        if isinstance(first, KANLinear) and first.coefficients.requires_grad:
             first.grid_range = [-1.0, 1.0]
             first.grid = first._even_grid().to(like.device)
-    before = InputUnits(*_held_as(like, *pairs[InputUnits]))
+    before = InputUnits(*_held_as(like, *pairs[InputUnits]), squash=squash)
     after = OutputUnits(*_held_as(like, *pairs[OutputUnits]))
     if not isinstance(model, KAN):
-        return nn.Sequential(OrderedDict(input_units=before, model=model, output_units=after))
+        whole = nn.Sequential(OrderedDict(input_units=before, model=model, output_units=after))
+        # A module that takes a root or a logarithm needs its inputs as they are.
+        is_defined = not rescale or whole(samples.x[:_PROBE_ROWS]).isfinite().all()
+        return whole if is_defined else with_units(model, samples, False)
     if model.input_units is not None:  # from pruning
         before.columns = model.input_units.columns
     if rescale or model.input_units is None:
         model.input_units = before
     model.output_units = after
     return model
+
+
+def _input_map(x: Tensor) -> tuple[Tensor, Tensor, list[float]]:
+    """To [-1, 1]. A column whose middle half would all but vanish there is squashed."""
+    low, high = x.aminmax(dim=0)
+    least, lower, middle, upper = (
+        x.kthvalue(1 + int(share * len(x)), 0).values for share in (0.01, 0.25, 0.5, 0.75)
+    )
+    is_skewed = (lower < upper) & (upper - lower < 0.02 * (high - low))
+    spans_decades = (low > 0) & (upper > 10 * lower)
+    centre = torch.where(is_skewed, middle * ~spans_decades, (low + high) / 2)
+    reach = torch.maximum(high - centre, centre - low)
+    squash = (reach / torch.where(spans_decades, least, upper - lower)).clamp(max=1e15)
+    reach = reach.where(reach > 0, low.abs().where(low != 0, 1))
+    return centre, reach, squash.where(is_skewed, 0).tolist()
 
 
 def _held_as(like: Tensor, offset: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:

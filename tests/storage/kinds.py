@@ -60,7 +60,7 @@ KINDS = {
     "bases": every_basis,
     "mixed": mixed,
     "fastkan": fastkan,
-    "regressor": lambda: KANRegressor(steps=5).fit(X.numpy(), X.sum(1).numpy()),
+    "regressor": lambda: KANRegressor(2, steps=5).fit(X.numpy() ** [1, 1, 31], X.sum(1).numpy()),
     "classifier": lambda: KANClassifier(steps=5).fit(
         X.numpy(), np.where(X[:, 0] > 0, "up", "down")
     ),

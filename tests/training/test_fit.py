@@ -78,6 +78,30 @@ def test_rows_count_by_their_noise():
     )
 
 
+def test_noise_that_follows_the_size_of_each_output():
+    x = uniform(500, 2)
+    y = torch.stack([(3 * x[:, 0] + x[:, 1]).exp(), 1e-4 * x.sum(1).exp()], 1)
+    model = fit(KAN([2, 3, 2]), x, y, noise=y[:, 0], grids=(5, 10), steps=100).model
+    assert (model(x) / y - 1).abs().median(0).values.max() < 5e-3
+
+
+def test_skewed_columns():
+    x, fresh = uniform(600, 2), 0.9 * uniform(200, 2)
+    decades = fit(KAN([1, 1]), 10 ** (4 * x[:, 0]), x[:, 0], steps=100).model
+    assert error(decades, 10 ** (4 * fresh[:, :1]), fresh[:, :1]) < 1e-3
+    y, x[5, 0] = x.sin().sum(1), 1e6
+    wild = fit(KAN([2, 3, 1]), x, y, steps=150).model
+    assert error(wild, fresh, fresh.sin().sum(1, keepdim=True)) < 1e-2
+
+
+def test_other_units_and_too_little_precision():
+    x = uniform(300, 1)
+    model = fit(KAN([1, 1]), x, 1e7 + x.sin(), steps=20).model
+    assert error(model, x, 1e7 + x.sin()) < 1e-3
+    model = fit(model, 1e5 + 1e4 * x, 1e-6 * x.cos(), steps=20).model
+    assert error(model, 1e5 + 1e4 * x, 1e-6 * x.cos()) < 1e-3
+
+
 def test_knots_gather_at_a_jump():
     x = torch.linspace(-1, 1, 2000, dtype=torch.float64)[:, None]
     y = torch.sin(5 * x) + 3 * (x > 0.3)
