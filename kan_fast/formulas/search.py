@@ -53,7 +53,8 @@ class Search:
         """Expand one formula; false once there is no more to find."""
         leader, evidence = self.leader, next(self._evidences)
         is_exact = leader.error <= self._target.floor
-        patience = 2 * free_count(leader.formula) + (0 if is_exact else 6)
+        constants = free_count(leader.formula)  # each may stand in for a missing part
+        patience = 2 * constants if is_exact else 6 + 5 * constants
         if self._idle >= patience and (is_exact or self.explains(leader, self._whole)):
             return False
         waiting = self._pool.keys() - self._expanded
