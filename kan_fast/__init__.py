@@ -15,7 +15,8 @@ from kan_fast.ops.derivatives import derivatives
 
 if TYPE_CHECKING:
     from kan_fast.interpret.activity import scores
-    from kan_fast.interpret.formula import find_formula, to_formula
+    from kan_fast.interpret.from_data import find_formula
+    from kan_fast.interpret.from_model import to_formula
     from kan_fast.interpret.plot import plot
     from kan_fast.interpret.prune import prune
     from kan_fast.interpret.symbolic import fix_symbolic, release_symbolic, suggest_symbolic
@@ -52,7 +53,8 @@ __all__ = [
 # These load on first use, so that a program which wants only the layers starts quickly.
 _LAZY = {
     "interpret.activity": ["scores"],
-    "interpret.formula": ["find_formula", "to_formula"],
+    "interpret.from_data": ["find_formula"],
+    "interpret.from_model": ["to_formula"],
     "interpret.plot": ["plot"],
     "interpret.prune": ["prune"],
     "interpret.symbolic": ["fix_symbolic", "release_symbolic", "suggest_symbolic"],

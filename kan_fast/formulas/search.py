@@ -3,21 +3,19 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from itertools import combinations, cycle, islice
+from itertools import cycle, islice
 
 import numpy as np
-from numpy import ndarray
 
-from kan_fast.extras import require
 from kan_fast.formulas.growth import growths
 from kan_fast.formulas.numbers import Exact
 from kan_fast.formulas.parts import Catalogue, own_catalogues, standing_catalogues
+from kan_fast.formulas.patterns import Patterns
 from kan_fast.formulas.polish import Candidate, Target
-from kan_fast.formulas.program import evaluate
 from kan_fast.formulas.rereading import rereadings
 from kan_fast.formulas.simplify import shortened, simplest, snapped
 from kan_fast.formulas.tidy import tidied
-from kan_fast.formulas.tree import Sum, Term, column, free_count, length, sums
+from kan_fast.formulas.tree import Sum, Term, column, free_count, length
 
 LONGEST = 130  # nats: about twenty terms and factors
 ROUGH_EVIDENCE = 30  # what an error stands for when it is misfit and not noise
@@ -32,6 +30,7 @@ class Search:
     ) -> None:
         self._whole, self._target, self._is_late = whole, whole.part(_ROWS), is_late
         self._columns, self._random = columns, np.random.default_rng(seed)
+        self.patterns = Patterns(whole, columns, self._random)
         self._pool: dict[int, Candidate] = {}  # by error, which equal formulas share
         self._expanded: set[int] = set()
         self._reread: set[tuple] = set()
@@ -55,7 +54,7 @@ class Search:
         is_exact = leader.error <= self._target.floor
         constants = free_count(leader.formula)  # each may stand in for a missing part
         patience = 2 * constants if is_exact else 6 + 5 * constants
-        if self._idle >= patience and (is_exact or self.explains(leader, self._whole)):
+        if self._idle >= patience and (is_exact or self.patterns.none_left(leader.formula)):
             return False
         waiting = self._pool.keys() - self._expanded
         if not waiting:
@@ -74,47 +73,13 @@ class Search:
         chosen = [min(pool, key=lambda c: c.score(e)) for e in (rows, rows / 4, *_EVIDENCES)]
         for candidate in dict.fromkeys(chosen):
             fitted = whole.polished(whole.thawed(candidate.formula))
-            if self.explains(fitted, whole):
+            if self.patterns.none_left(fitted.formula):
                 is_exact = fitted.error <= whole.floor
                 shorter = self._target.polished(fitted.formula) if is_exact else fitted
                 on = self._target if is_exact else whole
                 found.append(whole.polished(simplest(shorter, on, on.inputs.rows).formula))
             found.append(whole.polished(candidate.formula))
         return found
-
-    def explains(self, candidate: Candidate, target: Target) -> bool:
-        """Whether nothing is left but rounding, or noise in which neighbouring rows disagree."""
-        residuals = target.residuals(candidate.formula)
-        if not np.isfinite(residuals).all() or 3 * free_count(candidate.formula) > len(residuals):
-            return False
-        if residuals @ residuals <= 4 * len(residuals) * target.floor**2:
-            return True
-        rows, neighbours = self._neighbours
-        signs = np.sign(residuals[rows] - np.median(residuals))
-        agreements = (signs[:, None] * signs[neighbours]).sum((1, 2))
-        # An approximation may err quickly along its own inner quantities, and along no column.
-        inner = [
-            evaluate((t,), target.inputs) for _, terms in sums(candidate.formula) for t in terms
-        ]
-        lines = [signs[values[rows].argsort()] for values in inner if np.ptp(values) > 0]
-        runs = [sum(line[n:] @ line[:-n] for n in (1, 2)) * 2 for line in lines]
-        return bool(max([*agreements, *runs]) < 5.5 * math.sqrt(neighbours[0].size))
-
-    @cached_property
-    def _neighbours(self) -> tuple[ndarray, ndarray]:
-        """The distinct rows, and the nearest few to each: by all columns, by one, and by two."""
-        x, rows = np.unique(self._whole.inputs.columns.T, axis=0, return_index=True)
-        ranks = require("scipy.stats", "fit").rankdata(x, axis=0)
-        ranks += self._random.uniform(-0.1, 0.1, ranks.shape)  # ties must not share neighbours
-        views = [
-            self._columns or [0],
-            *combinations(self._columns, 1),
-            *combinations(self._columns[:8], 2),
-        ]
-        tree, nearest = require("scipy.spatial", "fit").KDTree, range(1, min(len(rows), 5) + 1)
-        return rows, np.array(
-            [tree(ranks[:, v]).query(ranks[:, v], nearest)[1][:, 1:] for v in views]
-        )
 
     @cached_property
     def _catalogues(self) -> list[Catalogue]:
@@ -135,6 +100,7 @@ class Search:
         return [(constant,), plane, (Term(float(size), powers),)]
 
     def _expand(self, parent: Candidate) -> None:
+        """Try it with less, with one dependence read afresh, and with more."""
         target = self._target
         smaller = [target.thawed(tidied(less)) for less in shortened(parent.formula)]
         bases = sorted((target.polished(less, 15) for less in smaller), key=lambda c: c.score(12))
@@ -143,8 +109,13 @@ class Search:
             tried = [target.polished(target.thawed(f), 12) for f in fresh if not self._is_late()]
             tried = sorted(_distinct(tried), key=lambda child: child.error)[:3]
             self._admit([target.polished(child.formula) for child in tried])
+        self._grow(parent, [*bases[:2], *bases[2:][-1:]])
+
+    def _grow(self, parent: Candidate, smaller: list[Candidate]) -> None:
+        """Children are fitted with their new part held, then free, then on every input."""
+        target = self._target
         whole = target.polished(target.thawed(parent.formula), 5)
-        bases = [whole, *bases[:2], *bases[2:][-1:]]
+        bases = [whole, *smaller]
         own = own_catalogues(parent.formula, target.inputs)
         options = []
         for base in (base for base in bases if base.error < math.inf and not self._is_late()):

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from kan_fast.arguments import check_choice, check_integer
 from kan_fast.grid.refine import refine
+from kan_fast.layers.regrid import check_own_coefficients
 from kan_fast.training.budget import Budget, progress_bar
 from kan_fast.training.course import Course, Record, grid_size
 from kan_fast.training.knots import trained_layers
@@ -176,6 +177,9 @@ def split(samples: Samples, validation: float | Samples, seed: int) -> tuple[Sam
 def _fold_scales(model: nn.Module) -> dict[str, bool]:
     """A curve's scale would let it dodge the penalties. Returns which were trainable, by layer."""
     folded, layers = {}, trained_layers(model)
+    check_own_coefficients(
+        {layer: repr(name) for name, layer in model.named_modules() if layer in layers}
+    )
     for name, layer in model.named_modules():
         if layer in layers and layer.scale is not None:
             layer.coefficients.detach().mul_(layer.scale.detach()[:, None])
