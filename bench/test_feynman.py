@@ -17,6 +17,7 @@ PAGE = "fitting-performance.md"
 FILE = Path(__file__).parents[2] / "shared" / "data" / "feynman" / "FeynmanEquations.csv"
 NOISES = {"exact": 0, "1% noise": 0.01}
 ROWS, SECONDS = 1000, 30
+EXACT = 1e-13  # a long series can come within 1e-11
 
 
 def equations():
@@ -62,8 +63,8 @@ def test_recovery(case, data, seed, keep):
 def report(runs, docs):
     def row(data):
         found = [run for case in EQUATIONS for run in runs.of(case, data)[:1]]
-        exact = [run for run in found if run["gap"] < 1e-9]
-        close = [run for run in found if 1e-9 <= run["gap"] < 0.01]
+        exact = [run for run in found if run["gap"] < EXACT]
+        close = [run for run in found if EXACT <= run["gap"] < 0.01]
         refused = sum(not run["answered"] for run in found)
         counts = len(found), len(exact), len(close), len(found) - len(exact) - len(close) - refused
         typical = np.median([run["seconds"] for run in exact]) if exact else math.nan
