@@ -67,7 +67,7 @@ def inner_no_grad(m, x):
 
 def swallowed(m, x):
     with contextlib.suppress(Exception):
-        x = x.atan()
+        x = x.sinh()
     return m.f(x)
 
 
