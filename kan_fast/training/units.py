@@ -52,6 +52,8 @@ def with_units(model: nn.Module, samples: Samples, rescale: bool) -> nn.Module:
     """A KAN is changed in place, and any other model wrapped. Units that it has are kept."""
     if not rescale and any(isinstance(module, OutputUnits) for module in model.modules()):
         return model
+    if isinstance(model, nn.Sequential) and hasattr(model, "output_units"):  # an earlier wrapping
+        model = model.get_submodule("model")
     like, outputs = first_weight(model), samples.y[0].numel()
     sizes = {InputUnits: samples.x.shape[1], OutputUnits: outputs}
     pairs = {kind: (like.new_zeros(size), like.new_ones(size)) for kind, size in sizes.items()}

@@ -94,6 +94,14 @@ def test_skewed_columns():
     assert error(wild, fresh, fresh.sin().sum(1, keepdim=True)) < 1e-2
 
 
+def test_a_wrapped_model_gets_new_units_in_place_of_its_old_ones():
+    x = uniform(300, 1)
+    model = fit(KANLinear(1, 1), 1e5 + 1e4 * x, 1e4 * x.sin(), steps=20).model
+    model = fit(model, x, 1e-3 * x.cos(), steps=20).model
+    assert error(model, x, 1e-3 * x.cos()) < 1e-3
+    assert isinstance(model.model, KANLinear)
+
+
 def test_other_units_and_too_little_precision():
     x = uniform(300, 1)
     model = fit(KAN([1, 1]), x, 1e7 + x.sin(), steps=20).model
