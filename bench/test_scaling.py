@@ -15,7 +15,7 @@ import torch
 from bench.cases import Entry, Network, entries, hidden_layer_step, over
 from bench.markdown import at_least, at_most, cell, each, table, targets, time_table
 from kan_fast.comparison.contenders import EQUAL_SIZE, KAN_FAST, OURS, mlp_contenders
-from kan_fast.comparison.mlp import count_parameters
+from kan_fast.training.least_squares import weight_count
 
 MEDIUM = Network(4096, (64, 64))
 GRIDS = (5, 32, 100, 1000)
@@ -99,7 +99,7 @@ def report(results, docs):
     for network, times in results["peak"].items():
         inputs, outputs = network.widths
         needed = PASSES * network.rows * inputs * outputs * (network.degree + 2) / times[OURS]
-        linear = PASSES * network.rows * count_parameters(network.layers()[0]) / times[EQUAL_SIZE]
+        linear = PASSES * network.rows * weight_count(network.layers()[0]) / times[EQUAL_SIZE]
         shares[network] = needed / peak
         figures = [(peak, rate), (needed, rate), (needed / peak, percent), (linear / peak, percent)]
         rows.append([str(network), *(cell(*figure) for figure in figures)])

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 import kan_fast
 from kan_fast.backends.selection import select
-from kan_fast.comparison.mlp import count_parameters, equal_widths, mlp
+from kan_fast.comparison.mlp import equal_widths, mlp
+from kan_fast.training.least_squares import weight_count
 
 WIDTHS = [64, 32, 10]
 EPOCHS, BATCH, LEARNING_RATE = 40, 128, 3e-3
@@ -35,7 +36,7 @@ def main() -> None:
     print(f"Digits: {len(x)} images to train on for {EPOCHS} epochs, {len(test_x)} to test on\n")
     print(f"{'model':<20}{'parameters':>12}{'test accuracy':>15}{'training time':>15}")
 
-    mlp_widths = equal_widths(WIDTHS, count_parameters(kan_fast.KAN(WIDTHS)))
+    mlp_widths = equal_widths(WIDTHS, weight_count(kan_fast.KAN(WIDTHS)))
     for name, build, widths in [("KAN", kan_fast.KAN, WIDTHS), ("MLP", mlp, mlp_widths)]:
         torch.manual_seed(0)
         train(build(widths), x, labels, epochs=1)  # so that neither pays for torch's start-up
@@ -45,7 +46,7 @@ def main() -> None:
         seconds = time.perf_counter() - start
         accuracy = (model(test_x).argmax(1) == test_labels).float().mean()
         label = f"{name} {widths}"
-        print(f"{label:<20}{count_parameters(model):>12,}{accuracy:>15.1%}{seconds:>13.2f} s")
+        print(f"{label:<20}{weight_count(model):>12,}{accuracy:>15.1%}{seconds:>13.2f} s")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from kan_fast.bases.bspline import MAX_DEGREE, MAX_GRID_SIZE
 from kan_fast.cli import terminal
 from kan_fast.comparison import timing
 from kan_fast.comparison.contenders import OURS, Contender, Layers, all_contenders, too_large
-from kan_fast.comparison.mlp import count_parameters
+from kan_fast.training.least_squares import weight_count
 
 _DTYPES = ("float32", "float64", "bfloat16", "float16")
 _LINE = "{:<17}{:>11}{:>12}{:>9}{:>12}{:>9}  {}"
@@ -112,7 +112,7 @@ def _measure(contender: Contender, layers: Layers, options: Namespace) -> _Resul
         timing.median_seconds(timing.synchronised(step(model, x), x.device), options.seconds)
         for step in (timing.training_step, timing.inference_step)
     )
-    return _Result(training, inference, count_parameters(model), contender.setting)
+    return _Result(training, inference, weight_count(model), contender.setting)
 
 
 def _format(name: str, result: _Result, ours: _Result) -> str:

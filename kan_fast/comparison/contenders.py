@@ -13,7 +13,8 @@ from torch import nn
 from kan_fast import KANLinear
 from kan_fast.comparison import peers
 from kan_fast.comparison.dense import dense_layer
-from kan_fast.comparison.mlp import count_parameters, equal_widths, mlp
+from kan_fast.comparison.mlp import equal_widths, mlp
+from kan_fast.training.least_squares import weight_count
 
 Layers = Sequence[KANLinear]
 
@@ -93,7 +94,7 @@ def widths_of(layers: Layers) -> list[int]:
 
 def mlp_contenders(layers: Layers, activation: type[nn.Module] = nn.SiLU) -> list[Contender]:
     """The MLP of the same widths, then those with as many parameters. Settings are their widths."""
-    widths, parameters = widths_of(layers), sum(map(count_parameters, layers))
+    widths, parameters = widths_of(layers), sum(map(weight_count, layers))
     shapes = [(SAME_WIDTH, widths), (EQUAL_SIZE, equal_widths(widths, parameters))]
     if len(layers) == 1:  # the other natural shape: one input for each parameter of an edge
         shapes.append((EQUAL_SIZE, [parameters // widths[1], widths[1]]))

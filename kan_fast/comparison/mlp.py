@@ -7,10 +7,6 @@ from itertools import pairwise
 from torch import nn
 
 
-def count_parameters(model: nn.Module) -> int:
-    return sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
-
-
 def mlp(widths: Sequence[int], activation: type[nn.Module] = nn.SiLU) -> nn.Module:
     """Linear layers with `activation` between them. Two widths give a bare product, no bias."""
     if len(widths) == 2:

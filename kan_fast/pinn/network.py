@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from kan_fast.pinn.domain import Ranges, bounds
+from kan_fast.training.least_squares import trainable, weight_count
 
 _CORNER_REACH = 0.1  # of a range: where nearness is half its greatest
 _STEEP_REACH = 0.03  # and where a corner doubles the slopes
@@ -89,8 +90,8 @@ class FieldNetwork(nn.Module):
             yield across, across + along
 
     def weights(self) -> list[Tensor]:
-        return [weight for weight in self.parameters() if weight.requires_grad]
+        return trainable(self)
 
     @property
     def size(self) -> int:
-        return sum(weight.numel() for weight in self.weights())
+        return weight_count(self)

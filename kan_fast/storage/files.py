@@ -11,6 +11,7 @@ import safetensors
 import safetensors.torch
 import torch
 
+from kan_fast.grid.passes import unwrapped
 from kan_fast.storage.structure import described, rebuilt
 
 FORMAT, VERSION = "kan-fast", 1
@@ -22,7 +23,7 @@ def save(saved: Any, path: str | os.PathLike[str]) -> None:
     """Write a model, a fitted estimator or a solution. On any failure an older file stays whole."""
     if isinstance(saved, str | os.PathLike):
         raise TypeError("the model comes first: save(model, path)")
-    objects, tensors = described(getattr(saved, "_orig_mod", saved))  # inside torch.compile
+    objects, tensors = described(unwrapped(saved, False)[0])
     structure = json.dumps(objects, separators=(",", ":"))
     try:  # now, while the model still exists, and not when the file is needed
         _rebuilt(structure, tensors)

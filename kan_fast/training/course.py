@@ -15,10 +15,10 @@ from kan_fast.bases import BSpline
 from kan_fast.grid.refine import refine
 from kan_fast.training.budget import Budget, StopError
 from kan_fast.training.knots import follow_activations, layer_inputs, trained_splines
-from kan_fast.training.least_squares import Optimiser
+from kan_fast.training.least_squares import Optimiser, weight_count
 from kan_fast.training.normal_equations import MOST_WEIGHTS
 from kan_fast.training.penalties import edge_sizes, sparse_layers, sparsity_penalty
-from kan_fast.training.samples import Samples, weight_count
+from kan_fast.training.samples import Samples
 from kan_fast.training.trainers import Minibatches, Newton, State, Trainer, newton_rows
 
 _STARTS = 4

@@ -17,9 +17,10 @@ from kan_fast.layers.regrid import check_own_coefficients
 from kan_fast.training.budget import Budget, progress_bar
 from kan_fast.training.course import Course, Record, grid_size
 from kan_fast.training.knots import trained_layers
+from kan_fast.training.least_squares import trainable, weight_count
 from kan_fast.training.normal_equations import MOST_WEIGHTS
 from kan_fast.training.penalties import FIRST_STRENGTHS
-from kan_fast.training.samples import Samples, trainable, weight_count
+from kan_fast.training.samples import Samples
 from kan_fast.training.tables import as_columns, as_targets, first_weight
 from kan_fast.training.trainers import State, newton_rows
 from kan_fast.training.units import is_untrained, mean_and_spread, with_units

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class Block(Protocol):
@@ -22,6 +22,14 @@ class Block(Protocol):
 class Optimiser(Protocol):
     def step(self, blocks: Sequence[Block]) -> float:
         """Move the parameters, and return the loss. The blocks may differ from step to step."""
+
+
+def trainable(model: nn.Module) -> list[Tensor]:
+    return [weight for weight in model.parameters() if weight.requires_grad]
+
+
+def weight_count(model: nn.Module) -> int:
+    return sum(weight.numel() for weight in trainable(model))
 
 
 def flattened(tensors: Sequence[Tensor]) -> Tensor:

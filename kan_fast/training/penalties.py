@@ -11,9 +11,8 @@ from kan_fast.layers.edge_module import EdgeModule
 from kan_fast.layers.linear import KANLinear
 from kan_fast.layers.regrid import spline_degree
 from kan_fast.training.knots import layer_inputs, trained_layers
-from kan_fast.training.least_squares import flattened
+from kan_fast.training.least_squares import flattened, trainable
 from kan_fast.training.normal_equations import Penalty
-from kan_fast.training.samples import trainable
 
 FIRST_STRENGTHS = 1e-6, 1e-3  # on the curves' bending, and on their sizes
 _ENTROPY = 2.0  # its weight beside the sum of the sizes

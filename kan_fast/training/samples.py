@@ -1,12 +1,12 @@
 """Rows of data, as the blocks of residuals that an optimiser takes."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from kan_fast.ops.jacobian import weight_jacobian
+from kan_fast.training.least_squares import weight_count
 
 _BLOCK_ENTRIES = 2**23  # of a block's Jacobian
 _CHUNK = 2**14  # rows evaluated at a time
@@ -61,14 +61,6 @@ class DataBlock:
         return weight_jacobian(self.model, x, residuals=residuals, out=jacobian).values.flatten()
 
 
-def data_blocks(model: nn.Module, samples: Samples) -> Sequence[DataBlock]:
+def data_blocks(model: nn.Module, samples: Samples) -> list[DataBlock]:
     size = max(_BLOCK_ENTRIES // (weight_count(model) * samples.y[0].numel()), 256)
     return [DataBlock(model, part) for part in samples.in_parts(size)]
-
-
-def trainable(model: nn.Module) -> list[Tensor]:
-    return [weight for weight in model.parameters() if weight.requires_grad]
-
-
-def weight_count(model: nn.Module) -> int:
-    return sum(weight.numel() for weight in trainable(model))

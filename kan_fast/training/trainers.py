@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from kan_fast.training.first_order import FirstOrder
 from kan_fast.training.knots import trained_splines
-from kan_fast.training.least_squares import Block, Optimiser
+from kan_fast.training.least_squares import Optimiser, trainable, weight_count
 from kan_fast.training.levenberg_marquardt import LevenbergMarquardt
 from kan_fast.training.penalties import Prior, edge_sizes, sparse_layers, sparsity_penalty
-from kan_fast.training.samples import DataBlock, Samples, data_blocks, trainable, weight_count
+from kan_fast.training.samples import DataBlock, Samples, data_blocks
 
 Step = Callable[[Optimiser, list[Any]], float]  # takes one step, within the budget
 
@@ -30,8 +30,6 @@ class State:
 
 
 class Trainer(Protocol):
-    samples: Samples
-
     def round(self, step: Step) -> bool:
         """Train the state; true while its own settings are still on the move."""
 
@@ -49,7 +47,7 @@ class Newton:
 
     def __init__(self, state: State, samples: Samples, sparsity: float) -> None:
         self.samples, self._state, self._sparsity = samples, state, sparsity
-        self._blocks = list(data_blocks(state.model, samples))
+        self._blocks = data_blocks(state.model, samples)
         self._newton = LevenbergMarquardt(trainable(state.model))
 
     def round(self, step: Step) -> bool:
@@ -103,7 +101,7 @@ class Minibatches:
         return self._calmed <= 4
 
 
-class _Batch(DataBlock, Block):
+class _Batch(DataBlock):
     """Its squares add up to the mean loss and the penalties."""
 
     def __init__(self, model: nn.Module, rows: Samples, smoothing: float, sparsity: float) -> None:

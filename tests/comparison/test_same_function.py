@@ -12,6 +12,7 @@ from bench.cases import Network
 from bench.test_bases import LAYERS
 from kan_fast.comparison import contenders, mlp, peers, timing
 from kan_fast.comparison.dense import DenseLayer, dense_layer
+from kan_fast.training.least_squares import weight_count
 
 CUBIC = Network(50, (3, 5, 2), dtype=torch.float64)
 UNEVEN = Network(50, (3, 5, 2), grid=7, degree=5, dtype=torch.float64, uneven=True)
@@ -56,7 +57,7 @@ def test_other_bases(title):
     layer = shaken(LAYERS[title](16, 3, dtype=torch.float64))
     usual = dense_layer(layer)
     assert_same_function(usual, layer)
-    assert mlp.count_parameters(usual) == mlp.count_parameters(layer)
+    assert weight_count(usual) == weight_count(layer)
 
 
 def test_chebyshev_by_cosines():
@@ -102,7 +103,7 @@ def test_equal_size_mlps_have_our_parameter_count(widths):
     same_width, *equal_size = contenders.mlp_contenders(layers)
     assert same_width.setting == str(list(widths))
     for contender in equal_size:
-        assert mlp.count_parameters(contender.build(layers)) == pytest.approx(ours, rel=0.1)
+        assert weight_count(contender.build(layers)) == pytest.approx(ours, rel=0.1)
 
 
 @pytest.mark.parametrize(
