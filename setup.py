@@ -44,7 +44,7 @@ def extension(name: str) -> Extension:
     return Pybind11Extension(
         f"kan_fast._{name}",
         files(name, ".cpp", ".cu"),
-        depends=files(name, ".h", ".cuh", ".inc") + files("common", ".h"),
+        depends=files(name, ".h", ".cuh") + files("common", ".h"),
         cxx_std=17,
     )
 

@@ -4,17 +4,19 @@ A trial describes such a call. It is hashable, so that its verdict can be kept.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from kan_fast.backends.plan import Edges, Family, Plan, Term, make_plan
+from kan_fast.backends.plan import Edges, Plan
 from kan_fast.backends.precision import HALF_TYPES, cast_operands, in_float32, tf32_allowed
 from kan_fast.backends.protocol import Backend
 from kan_fast.backends.registry import load, reference
+from kan_fast.backends.survey import edge_calls
 
 # Of the largest result. Rounding stays several times below these; a faulty kernel lands far above.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 4e-2}
@@ -170,7 +172,7 @@ def check_backend(name: str) -> str | None:
         return f"it is not available: {reason}"
     takes_cpu = backend.declines(torch.empty(0, device="cpu"), None) is None
     device = torch.device("cpu") if takes_cpu else torch.device("cuda", torch.cuda.current_device())
-    for trial in _survey():
+    for trial in (*starmap(EdgeTrial, edge_calls()), RefitTrial(3)):
         if isinstance(trial, EdgeTrial):
             x = torch.empty(0, trial.inputs, dtype=trial.dtype, device=device)
             if backend.declines(x, trial.plan):
@@ -178,26 +180,6 @@ def check_backend(name: str) -> str | None:
         if fault := attempt(backend, trial, device):
             return fault
     return None
-
-
-def _survey() -> Iterator[Trial]:
-    """Each kernel, family and dtype at least once."""
-    spline = Family("spline", 3)
-    chebyshev = Family("polynomial", 3, ((1.0, 0.0, 0.0), (2.0, 0.0, 1.0), (2.0, 0.0, 1.0)), "tanh")
-    value, slope = (Term(0, 0),), (Term(0, 1),)
-    for family, size, outputs, dtype in (
-        (spline, 8, 20, torch.float32),
-        (spline, 8, 144, torch.bfloat16),
-        (chebyshev, 4, 3, torch.float64),
-        (Family("rbf"), 5, 20, torch.float16),
-        (Family("wavelet", 2), 3, 5, torch.float32),
-    ):
-        layer = dtype, 6, size, outputs, family.kind != "wavelet"
-        yield EdgeTrial(make_plan(family, "silu", outputs=value), *layer)
-        yield EdgeTrial(make_plan(family, "silu", inputs=(slope,), weights=value), *layer)
-    curvature = make_plan(spline, "silu", weights=(Term(0, 2, (1,)),))
-    yield EdgeTrial(curvature, torch.float64, 2, 8, 3, scaled=True, per_point=True)
-    yield RefitTrial(3)
 
 
 def _shrunk(count: int, limit: int) -> int:

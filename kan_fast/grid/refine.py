@@ -11,14 +11,8 @@ from kan_fast.bases import RBF, BSpline, Polynomial
 from kan_fast.grid.passes import unwrapped, visit_in_order
 from kan_fast.grid.resize import Resized, resized_gaussians, resized_polynomials, resized_splines
 from kan_fast.layers.edge_module import EdgeModule
-from kan_fast.layers.regrid import (
-    Ranks,
-    check_own_coefficients,
-    kan_layers,
-    ordered_samples,
-    spline_degree,
-    spline_layers,
-)
+from kan_fast.layers.finding import check_own_coefficients, kan_layers, spline_layers
+from kan_fast.layers.regrid import Ranks, ordered_samples, spline_degree
 from kan_fast.ops.refit import refit, to_array
 
 # For each argument, the bases that it sizes.

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from kan_fast.grid.passes import unwrapped, visit_in_order
 from kan_fast.layers import shards
 from kan_fast.layers.edge_module import EdgeModule
-from kan_fast.layers.regrid import Ranks, kan_layers, move_knots, restored_on_failure, spline_layers
+from kan_fast.layers.finding import kan_layers, spline_layers
+from kan_fast.layers.regrid import Ranks, move_knots, restored_on_failure
 
 
 def update_grid(

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from kan_fast.interpret.activity import Activity, activities, edge_layers
 from kan_fast.interpret.surgery import add_to_bias, edits_of, keep_only, present_edges, set_edits
+from kan_fast.layers.finding import check_own_coefficients, kan_layers
 from kan_fast.layers.linear import KANLinear
 from kan_fast.layers.network import KAN
 from kan_fast.layers.nodes import InputUnits, Products
-from kan_fast.layers.regrid import check_own_coefficients, kan_layers
 
 
 class _Link(NamedTuple):

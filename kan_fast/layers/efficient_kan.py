@@ -7,7 +7,8 @@ from torch import Tensor
 
 from kan_fast.bases import BSpline
 from kan_fast.layers.edge_module import EdgeModule
-from kan_fast.layers.regrid import Ranks, move_knots, samples_of, spline_layers
+from kan_fast.layers.finding import spline_layers
+from kan_fast.layers.regrid import Ranks, move_knots, samples_of
 
 # Their name -> ours, and the permutation from their axes (outputs first) to ours.
 _STATE_KEYS = {

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from kan_fast.arguments import check_integer
 from kan_fast.layers.edge_module import BaseActivation, GridRange
+from kan_fast.layers.finding import spline_layers
 from kan_fast.layers.linear import KANLinear
 from kan_fast.layers.nodes import InputUnits, OutputUnits, Products
-from kan_fast.layers.regrid import restored_on_failure, spline_layers
+from kan_fast.layers.regrid import restored_on_failure
 
 Width = int | Sequence[int]
 

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from kan_fast.grid.passes import copied, visit_in_order
 from kan_fast.layers.edge_module import EdgeModule
+from kan_fast.layers.finding import spline_layers
 from kan_fast.layers.linear import KANLinear
-from kan_fast.layers.regrid import move_knots, spline_layers
+from kan_fast.layers.regrid import move_knots
 from kan_fast.training.fit import seeded
 from kan_fast.training.tables import first_weight
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from kan_fast.arguments import check_choice, check_integer
 from kan_fast.grid.refine import refine
-from kan_fast.layers.regrid import check_own_coefficients
+from kan_fast.layers.finding import check_own_coefficients
 from kan_fast.training.budget import Budget, progress_bar
 from kan_fast.training.course import Course, Record, grid_size
 from kan_fast.training.knots import trained_layers
