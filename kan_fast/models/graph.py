@@ -81,7 +81,7 @@ def _normalised(x: Tensor, edges: Tensor, weight: Tensor | None) -> tuple[Tensor
             f"{len(x)} rows; number the nodes from 0"
         )
     source, target = edges = edges.long()
-    loops = (x.new_zeros(len(x)).index_add(0, target, (source == target).to(x)) == 0).to(x)
+    loops = (x.new_zeros(x.shape[0]).index_add(0, target, (source == target).to(x)) == 0).to(x)
     degrees = loops.index_add(0, target, weight)
     roots = degrees.where(degrees != 0, torch.inf).rsqrt()
     return edges, roots[source] * weight * roots[target], loops * roots * roots

@@ -71,7 +71,8 @@ class TKAN(nn.Module):
         state = (x.new_zeros(shape),) * 2 if hx is None else hx
         if isinstance(state, Tensor) or [tuple(part.shape) for part in state] != [shape] * 2:
             raise ValueError(f"the state must be a pair (h, c), each of shape {shape}")
-        hiddens, cells = [], list[Tensor]()
+        hiddens: list[Tensor] = []
+        cells: list[Tensor] = []
         for layer, hidden, cell in zip(self.layers, *state, strict=True):
             x, cell = layer(self.dropout(x) if cells else x, hidden, cell)
             hiddens.append(x[-1])

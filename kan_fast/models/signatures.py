@@ -22,7 +22,8 @@ def signature(path: Tensor, depth: int = 2) -> Tensor:
         raise ValueError("a path is a floating-point tensor of shape (*, time, channels)")
     signature_size(path.shape[-1], depth)
     steps = path.diff(dim=-2, prepend=path[..., :1, :])
-    levels, earlier = [], list[Tensor]()  # at each time, and at the one before
+    levels: list[Tensor] = []  # at each time
+    earlier: list[Tensor] = []  # at the one before
     for level in range(1, depth + 1):
         gain = steps / level  # Chen's identity for a straight step, by Horner's rule
         for lower, before in enumerate(earlier, 1):
