@@ -67,7 +67,8 @@ def _whole_curve(knots: Array, new_knots: Array, degree: int) -> tuple[Array, Ar
     rows = np.arange(len(knots))[:, None]
     breaks = merged[rows, order]
     old_span = ((order[:, :-1] < knots.shape[1]).cumsum(1) - 1).clip(0, knots.shape[1] - 2)
-    shares = np.diff(breaks) / np.diff(merged[:, : knots.shape[1]])[rows, old_span]
+    widths = np.diff(merged[:, : knots.shape[1]])[rows, old_span]
+    shares = np.diff(breaks) / np.where(widths > 0, widths, np.inf)  # knots may be repeated
     masses = shares[..., None] * _gauss_rule(degree)[1]
     return _gauss_points(breaks, degree), masses.reshape(len(knots), -1)
 

@@ -209,3 +209,10 @@ def test_models_that_cannot_be_refined_say_why():
     ]:
         with pytest.raises(error, match=message):
             refine(model, 10)
+
+
+@pytest.mark.parametrize("run", [slice(0, 4), slice(5, 7), slice(4, 8)], ids=str)
+def test_repeated_knots_keep_the_function(backend, run):
+    layer, x = rough_layer(2, 2), torch.randn(200, 2, dtype=torch.float64)
+    layer.grid[:, run] = layer.grid[:, run.stop - 1, None].clone()
+    assert change(layer, refine(layer, 20), x) < 1e-12
