@@ -1,9 +1,8 @@
 """Runs any model to show each of its layers the inputs that it gets."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,12 +10,13 @@ from torch import Tensor, nn
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from kan_fast.layers.edge_module import EdgeModule
-from kan_fast.layers.regrid import NoRowsError, Ranks, samples_of
+from kan_fast.layers.regrid import NoRowsError, Ranks, samples_of, watching
+from kan_fast.ops.torch_state import eagerly, uncompiled
 
 
 def unwrapped(model: nn.Module, ranks: Ranks) -> tuple[nn.Module, Ranks]:
     """The module inside any parallel wrapper, which would run replicas or send buffers."""
-    model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
+    model = uncompiled(model)
     if isinstance(model, DistributedDataParallel):
         return model.module, model.process_group if ranks is True else ranks
     return model.module if isinstance(model, DataParallel) else model, ranks
@@ -58,9 +58,12 @@ def visit_in_order(
         except NoRowsError as error:  # such as an expert that was sent no row
             idle.append(error)
 
+    def call() -> Any:
+        return model(*map(copied, arguments), **{k: copied(v) for k, v in keywords.items()})
+
     def run(watch: Callable[[EdgeModule, Tensor], None]) -> Any:
-        with _watching(layers, watch), torch.random.fork_rng(gpus, device_type="cuda"):
-            return model(*map(copied, arguments), **{k: copied(v) for k, v in keywords.items()})
+        with watching(layers, watch), torch.random.fork_rng(gpus, device_type="cuda"):
+            return eagerly(call)
 
     gpus = {layer.grid.device for layer in layers if layer.grid.is_cuda}
     with torch.no_grad(), _evaluating(model):
@@ -68,7 +71,7 @@ def visit_in_order(
         if not (called := len(calls)):
             raise ValueError(
                 "the model called none of its spline layers on this input; call a layer as "
-                "layer(x), not layer.forward(x)"
+                "layer(x), not layer.forward(x), and in the thread that calls the model"
             )
         after = run(advance)
         while gathered:
@@ -86,31 +89,13 @@ def copied(argument: Any) -> Any:
 
 
 @contextmanager
-def _watching(
-    layers: Collection[EdgeModule], watch: Callable[[EdgeModule, Tensor], None]
-) -> Iterator[None]:
-    def hook(layer: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        watch(layer, arguments[0] if arguments else keywords["x"])
-
-    handles = [layer.register_forward_pre_hook(hook, with_kwargs=True) for layer in layers]
-    try:
-        yield
-    finally:
-        for handle in handles:
-            handle.remove()
-
-
-@contextmanager
 def _evaluating(model: nn.Module) -> Iterator[None]:
-    """No dropout, no batch statistics, and no compiled code, which would skip new hooks."""
+    """No dropout, and no batch statistics."""
     training = [module for module in model.modules() if module.training]
     try:
         for module in training:
             vars(module)["training"] = False  # `eval` may be overridden to change weights
-        with ExitStack() as stack:
-            if "torch._dynamo" in sys.modules:  # else nothing is compiled, and it is slow to load
-                stack.enter_context(torch.compiler.set_stance("force_eager"))
-            yield
+        yield
     finally:
         for module in training:
             vars(module)["training"] = True

@@ -7,8 +7,12 @@ from torch import Tensor
 
 from kan_fast.bases import BSpline
 from kan_fast.layers.edge_module import EdgeModule
+from kan_fast.layers.edits import Edits
 from kan_fast.layers.finding import spline_layers
 from kan_fast.layers.regrid import Ranks, move_knots, samples_of
+from kan_fast.layers.views import permuted
+
+MARGIN = 0.01  # how far its even knots reach past the samples
 
 # Their name -> ours, and the permutation from their axes (outputs first) to ours.
 _STATE_KEYS = {
@@ -21,17 +25,19 @@ _STATE_KEYS = {
 class EfficientKANNames(EdgeModule):
     """The weights here are views with outputs first; writing to one writes to the parameter."""
 
+    edits: Edits | None
+
     @property
     def spline_weight(self) -> Tensor:
-        return self.coefficients.permute(2, 0, 1)
+        return permuted(self.coefficients, 2, 0, 1)
 
     @property
     def spline_scaler(self) -> Tensor | None:
-        return None if self.scale is None else self.scale.T
+        return None if self.scale is None else permuted(self.scale, 1, 0)
 
     @property
     def base_weight(self) -> Tensor | None:
-        return None if self.base is None else self.base.T
+        return None if self.base is None else permuted(self.base, 1, 0)
 
     @property
     def scaled_spline_weight(self) -> Tensor:
@@ -59,7 +65,7 @@ class EfficientKANNames(EdgeModule):
         inverse = torch.linalg.pinv(self.b_splines(x).transpose(0, 1))  # lstsq needs full rank
         return (inverse @ y.transpose(0, 1)).permute(2, 0, 1).contiguous()
 
-    def update_grid(self, x: Tensor, margin: float = 0.01, *, distributed: Ranks = True) -> None:
+    def update_grid(self, x: Tensor, margin: float = MARGIN, *, distributed: Ranks = True) -> None:
         """`kan_fast.update_grid` for this layer alone. A basis with no knots stays as it is."""
         if torch.compiler.is_compiling():  # which would rewrite the NumPy calls
             torch.compiler.disable(self.update_grid)(x, margin, distributed=distributed)
@@ -69,9 +75,14 @@ class EfficientKANNames(EdgeModule):
     def regularization_loss(
         self, regularize_activation: float = 1.0, regularize_entropy: float = 1.0
     ) -> Tensor:
-        """The sum of the edges' mean absolute coefficients, plus the entropy of their shares."""
+        """The sum of the edges' mean absolute coefficients, plus the entropy of their shares.
+
+        Edges that have been removed or fixed do not count.
+        """
         curve = self.coefficients if self.basis.linear else self.coefficients[:, :1]
         sizes = curve.abs().mean(1, dtype=self.grid.dtype)
+        if self.edits is not None:
+            sizes = sizes * self.edits.mask
         total = sizes.sum()
         shares = sizes / torch.where(total > 0, total, 1)
         entropy = -(shares * torch.where(shares > 0, shares, 1).log()).sum()

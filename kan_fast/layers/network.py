@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from kan_fast.arguments import check_integer
-from kan_fast.layers.edge_module import BaseActivation, GridRange
+from kan_fast.layers.edge_module import BaseActivation, EdgeModule, GridRange
+from kan_fast.layers.efficient_kan import MARGIN
 from kan_fast.layers.finding import spline_layers
 from kan_fast.layers.linear import KANLinear
 from kan_fast.layers.nodes import InputUnits, OutputUnits, Products
-from kan_fast.layers.regrid import restored_on_failure
+from kan_fast.layers.regrid import move_knots, restored_on_failure, samples_of, watching
+from kan_fast.ops.torch_state import eagerly
 
 Width = int | Sequence[int]
 
@@ -104,21 +106,36 @@ class KAN(nn.Module):
         return self._edge_layers()[0].spline_order
 
     def _edge_layers(self) -> list[KANLinear]:
-        return [module for module in self.modules() if isinstance(module, KANLinear)]
+        layers = [module for module in self.modules() if isinstance(module, KANLinear)]
+        if not layers:
+            raise ValueError(
+                "grid_size, spline_order and regularization_loss are those of KANLinear layers, "
+                "and this KAN holds none; use the basis and coefficients of its own layers"
+            )
+        return layers
 
     def forward(self, x: Tensor, update_grid: bool = False) -> Tensor:
         """With `update_grid`, each layer first moves its knots to the input that it gets."""
-        if not update_grid:
-            return self._through_layers(x, False)
-        with restored_on_failure(spline_layers(self)):
-            return self._through_layers(x, True)
+        if update_grid:
+            return eagerly(lambda: self._moving_knots(x))
+        return self._through_layers(x)
 
-    def _through_layers(self, x: Tensor, update_grid: bool) -> Tensor:
+    def _through_layers(self, x: Tensor) -> Tensor:
         for stage in self.stages():
-            if update_grid and isinstance(stage, KANLinear):
-                stage.update_grid(x)
             x = stage(x)
         return x
+
+    def _moving_knots(self, x: Tensor) -> Tensor:
+        layers = spline_layers(self)
+
+        def move(layer: EdgeModule, x: Tensor) -> None:
+            if isinstance(layer, KANLinear):
+                layer.update_grid(x)
+            else:
+                move_knots(layer, layers[layer], samples_of(layer, x), MARGIN, True)
+
+        with restored_on_failure(layers), watching(layers, move):
+            return self._through_layers(x)
 
     def regularization_loss(
         self, regularize_activation: float = 1.0, regularize_entropy: float = 1.0

@@ -1,8 +1,10 @@
 """The step that moves one layer's knots, shared by `kan_fast.grid` and the layers' own methods."""
 
 import math
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,6 +38,26 @@ def restored_on_failure(layers: Iterable[EdgeModule]) -> Iterator[None]:
             if not torch.equal(layer.grid, grid):
                 layer.grid.detach().copy_(grid)
         raise
+
+
+@contextmanager
+def watching(
+    layers: Iterable[EdgeModule], watch: Callable[[EdgeModule, Tensor], None]
+) -> Iterator[None]:
+    """Calls `watch(layer, x)` before each eager call that this thread makes to these layers."""
+    thread = threading.get_ident()
+
+    # torch gives no keywords to a call that another thread starts as the hook comes or goes.
+    def hook(layer: Any, arguments: tuple[Any, ...], keywords: Any = None) -> None:
+        if threading.get_ident() == thread:
+            watch(layer, arguments[0] if arguments else keywords["x"])
+
+    handles = [layer.register_forward_pre_hook(hook, with_kwargs=True) for layer in layers]
+    try:
+        yield
+    finally:
+        for handle in handles:
+            handle.remove()
 
 
 def samples_of(layer: EdgeModule, x: Tensor) -> Tensor:

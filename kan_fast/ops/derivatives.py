@@ -11,6 +11,7 @@ from kan_fast.ops.nested_autograd import by_autograd
 from kan_fast.ops.series import Channels, Run, Series
 from kan_fast.ops.tape import Tape
 from kan_fast.ops.taylor import Partials, closure
+from kan_fast.ops.torch_state import INTERRUPTIONS
 
 Model = Callable[[Tensor], Tensor]
 
@@ -81,6 +82,8 @@ def by_taylor_mode(
             channels[partial].select(-1, partial[0]).fill_(1)
     try:
         series = call_with_jet(model, Series(run, channels))
+    except INTERRUPTIONS:
+        raise
     except Exception:
         return None  # if the fault is the model's own, it is raised again on plain tensors
     if series is None or series.run is not run or run.failed:

@@ -1,10 +1,14 @@
 """Mixed partials by repeated backward passes, for models that a jet cannot follow."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from kan_fast.ops import torch_state
 from kan_fast.ops.norms import ElementaryNorms
@@ -21,7 +25,8 @@ def _partials(model: Callable[[Tensor], Tensor], x: Tensor, wanted: Partials) ->
     keep_graph = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
         x = x.clone().requires_grad_()
-        with ElementaryNorms():
+        passes_again = max(map(len, wanted)) > 1 or (keep_graph and any(wanted))
+        with ElementaryNorms(), _refusing_shards() if passes_again else nullcontext():
             y = model(x.clone())  # a copy, which the model may change in place
         if not isinstance(y, Tensor) or y.shape[: x.ndim - 1] != x.shape[:-1]:
             raise ValueError("the model must return one tensor, with a row for each row of x")
@@ -37,6 +42,30 @@ def _partials(model: Callable[[Tensor], Tensor], x: Tensor, wanted: Partials) ->
                 gradients[lower] = _row_gradients(found[lower], x)
             found[partial] = gradients[lower][..., partial[-1]].reshape(y.shape)
     return tuple(found[p] if keep_graph else found[p].detach() for p in wanted)
+
+
+@contextmanager
+def _refusing_shards() -> Iterator[None]:
+    """Raises if this thread called a sharded module, but lets it finish: FSDP keeps state."""
+    if not (dist.is_available() and dist.is_initialized()):
+        yield
+        return
+    from torch.distributed.fsdp import FSDPModule
+
+    callers = set()
+
+    def note(module: object, _: object) -> None:
+        if isinstance(module, FSDPModule):
+            callers.add(threading.get_ident())
+
+    with register_module_forward_pre_hook(note):
+        yield
+    if threading.get_ident() in callers:
+        raise ValueError(
+            "the model is or calls a module that fully_shard was applied to, whose weights last "
+            "for one backward pass; call derivatives inside the forward of the sharded module, "
+            "on parts that are not sharded on their own"
+        )
 
 
 def _row_gradients(y: Tensor, x: Tensor) -> Tensor:

@@ -1,14 +1,17 @@
 """Every call into torch's private interface: what is watching the current operation."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from functools import cache, wraps
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
-from torch.nn import Parameter
+from torch.nn import Module, Parameter
+from torch.utils.checkpoint import _StopRecomputationError
 
 _transforms_active = torch._C._are_functorch_transforms_active
 
@@ -16,10 +19,12 @@ any_autocast = torch._C._is_any_autocast_enabled
 # True in `backward()`, which wants every gradient; false in `autograd.grad` or with `inputs=`.
 full_backward = torch.autograd._is_checkpoint_valid
 dispatch_modes = torch._C._len_torch_dispatch_stack
+# Raised through a model, and no fault of its own. The first ends a checkpoint's second pass.
+INTERRUPTIONS = (_StopRecomputationError, torch.OutOfMemoryError)
 
 
 def transformed() -> bool:
-    """Whether a `torch.func` transform or forward-mode differentiation is running."""
+    """Whether this thread is in a `torch.func` transform, or any thread is in forward mode."""
     return _transforms_active() or forward_ad._current_level >= 0
 
 
@@ -67,9 +72,36 @@ def will_be_used(node: Any) -> bool:
         return True
 
 
+def uncompiled(module: Module) -> Module:
+    """The module inside `torch.compile`'s wrapper; any other as it is."""
+    return getattr(module, "_orig_mod", module)
+
+
+class _CompilerOff:
+    """The compiler's stance belongs to the process, so the last thread to leave restores it."""
+
+    def __init__(self) -> None:
+        self.lock, self.holders, self.stances = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if torch._dynamo.eval_frame._stance.stance != "force_eager":
+                self.stances.enter_context(torch.compiler.set_stance("force_eager"))
+            self.holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.holders -= 1
+            if not self.holders:
+                self.stances.close()
+
+
+_compiler_off = _CompilerOff()
+
+
 def eagerly[R](function: Callable[[], R]) -> R:
-    """Call it with nothing compiled, not even a compiled module within it. Compiled code cannot
-    take an eager jet, and can lose second derivatives with no error."""
+    """Call it with nothing compiled, not even a compiled module within it. Compiled code skips new
+    hooks, cannot take an eager jet, and can lose second derivatives with no error."""
     if "torch._dynamo" not in sys.modules:  # then nothing is compiled, and importing it is slow
         return function()
     return _with_compiler_off(function)
@@ -77,9 +109,7 @@ def eagerly[R](function: Callable[[], R]) -> R:
 
 @torch._disable_dynamo
 def _with_compiler_off[R](function: Callable[[], R]) -> R:
-    if torch._dynamo.eval_frame._stance.stance == "force_eager":  # its owner will restore it
-        return function()
-    with torch.compiler.set_stance("force_eager"):
+    with _compiler_off:
         return function()
 
 

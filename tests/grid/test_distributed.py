@@ -5,11 +5,12 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
-from kan_fast import KAN, refine, update_grid
+from kan_fast import KAN, derivatives, refine, update_grid
 from tests.grid.oracle import assert_same_state, state_of
+from tests.support import Wired
 
 
 def run_rank(rank, store):
@@ -42,6 +43,10 @@ def run_rank(rank, store):
         assert start.layers[0].grid[0, 3] == pytest.approx(float(own[:, 0].min()), abs=0.01)
     for layer_by_layer in (False, True):
         check_sharded(layer_by_layer, rank)
+    check_sharded_derivatives(rank)
+    older = FullyShardedDataParallel(KAN([2, 1]), device_id=torch.device("cpu"))
+    with pytest.raises(ValueError, match="sharded by FSDP"):
+        update_grid(older, own.float())
     dist.destroy_process_group()
 
 
@@ -68,6 +73,26 @@ def check_sharded(layer_by_layer, rank):
         with pytest.raises(ValueError, match="sharded by FSDP"):
             refused()
     torch.testing.assert_close(sharded(x), plain(x))
+
+
+def check_sharded_derivatives(rank):
+    """They train from inside the sharded module's forward, and are refused from outside."""
+    torch.manual_seed(2)
+    plain = Wired(lambda m, x: derivatives(m.f, x, [(0, 0)])[0].square(), f=KAN([2, 3, 1]))
+    mesh, x = init_device_mesh("cpu", (2,)), torch.randn(8, 2)
+    sharded = fully_shard(copy.deepcopy(plain), mesh=mesh)
+    plain(x).mean().backward()
+    sharded(x.chunk(2)[rank]).mean().backward()
+    for found, expected in zip(sharded.parameters(), plain.parameters(), strict=True):
+        torch.testing.assert_close(found.grad.full_tensor(), expected.grad)
+
+    network = fully_shard(copy.deepcopy(plain.f), mesh=mesh)
+    with torch.no_grad():
+        torch.testing.assert_close(*(derivatives(m, x, [(0,)]) for m in (network, plain.f)))
+    for model in (network, lambda x: 2 * network(x)):
+        with pytest.raises(ValueError, match="inside the forward of the sharded module"):
+            derivatives(model, x, [(0,)])
+    torch.testing.assert_close(network(x), plain.f(x))
 
 
 @pytest.mark.skipif(not dist.is_available(), reason="this torch has no distributed package")

@@ -231,3 +231,11 @@ def test_a_failed_update_in_forward_changes_nothing():
     with pytest.raises(ValueError, match="column 1"):
         model(torch.randn(30, 2), update_grid=True)
     assert_same_state(model, before)
+
+
+def test_forward_updates_grouped_and_wrapped_layers():
+    model = roughened(KAN.from_layers([GroupedKANLinear(2, 2), nn.Sequential(KANLinear(2, 1))]))
+    twin, x = copy.deepcopy(model), 3 * torch.randn(70, 2)
+    update_grid(twin, x, margin=0.01)
+    model(x, update_grid=True).sum().backward()
+    assert_same_state(model, twin.state_dict())

@@ -1,12 +1,15 @@
 """Programs and saved models of efficient-kan."""
 
+import copy
+import io
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
-from kan_fast import KAN, KANLinear
+from kan_fast import KAN, KANLinear, fix_symbolic
 from tests.support import assert_agree, gradient, points, shaken
 
 PEER_MODELS = Path(__file__).parents[3] / "shared" / "peer_models"
@@ -60,6 +63,30 @@ def test_their_weights_are_views_with_outputs_first():
     assert_agree(layer(x), layer.b_splines(x).flatten(1) @ layer.scaled_spline_weight.flatten(1).T)
 
 
+@pytest.mark.parametrize("name", ["spline_weight", "spline_scaler", "base_weight"])
+def test_assigning_data_writes_to_the_parameter(name):
+    layer = KANLinear(3, 2)
+    values = torch.randn(getattr(layer, name).shape)
+    getattr(layer, name).data = values
+    getattr(layer, name).data *= 2
+    getattr(layer, name).detach().data = values  # as in torch, this reaches nothing
+    assert torch.equal(getattr(layer, name), 2 * values)
+    with pytest.raises(ValueError, match="expected weights of shape"):
+        getattr(layer, name).data = values[0]
+
+
+def test_their_weights_can_be_saved_and_made_parameters():
+    layer, file = KANLinear(3, 2), io.BytesIO()
+    assert type(2 * layer.base_weight) is torch.Tensor
+    torch.save(layer.base_weight, file)
+    file.seek(0)
+    assert torch.equal(torch.load(file, weights_only=True), layer.base.T)
+    linear = nn.Linear(3, 2)
+    linear.weight = nn.Parameter(layer.base_weight)
+    assert type(copy.deepcopy(linear).weight) is nn.Parameter
+    assert_agree(linear.double().weight, layer.base.T.double())
+
+
 def test_curve2coeff_recovers_the_coefficients():
     layer, x = shaken(KANLinear(3, 2)), torch.rand(200, 3).double() * 2 - 1
     curves = torch.einsum("bim,oim->bio", layer.b_splines(x), layer.spline_weight)
@@ -80,3 +107,10 @@ def test_the_penalty_is_finite_on_edges_that_are_zero(edges):
     penalty = layer.regularization_loss()
     assert penalty.isfinite()
     assert gradient(penalty, layer.coefficients).isfinite().all()
+
+
+def test_the_penalty_leaves_out_fixed_edges():
+    model = fix_symbolic(KAN([2, 2]), torch.rand(30, 2), (0, 0, 0), "x")
+    sizes = model.layers[0].coefficients.abs().mean(1).flatten()[1:]
+    expected = sizes.sum() + torch.special.entr(sizes / sizes.sum()).sum()
+    assert_agree(model.regularization_loss(), expected, 1e-6)

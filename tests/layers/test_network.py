@@ -49,3 +49,8 @@ def test_a_grouped_layer_is_as_small_as_nn_linear_and_keeps_the_variance():
 def test_groups_must_divide_the_features():
     with pytest.raises(ValueError, match="divide the 6 features"):
         KANActivation(6, 4)
+
+
+def test_a_network_with_no_kan_linear_has_no_penalty():
+    with pytest.raises(ValueError, match="this KAN holds none"):
+        KAN.from_layers([GroupedKANLinear(2, 2)]).regularization_loss()

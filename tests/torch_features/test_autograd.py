@@ -11,7 +11,7 @@ from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
-from kan_fast import KAN, KANActivation, KANLinear, use_backend
+from kan_fast import KAN, KANActivation, KANLinear, derivatives, use_backend
 from kan_fast.backends import reference
 from tests.support import (
     PATHS,
@@ -109,6 +109,29 @@ def test_checkpointing(backend, reentrant):
     checkpoint(model, x, use_reentrant=reentrant).sin().sum().backward()
     assert_agree([p.grad for p in model.parameters()], weight_gradients(model, [model(x)]))
     assert_agree(x.grad, gradient(model(x).sin(), x))
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_checkpointing_derivatives(reentrant):
+    model, x = shaken(KAN([2, 3, 1])), points(4, 2).requires_grad_()
+
+    def curvature(x):
+        return derivatives(model, x, [(0, 0)])[0]
+
+    checkpoint(curvature, x, use_reentrant=reentrant).sin().sum().backward()
+    assert_agree([p.grad for p in model.parameters()], weight_gradients(model, [curvature(x)]))
+
+
+def test_derivatives_do_not_try_again_when_memory_runs_out():
+    calls = []
+
+    def model(x):
+        calls.append(x)
+        raise torch.OutOfMemoryError
+
+    with pytest.raises(torch.OutOfMemoryError):
+        derivatives(model, points(4, 2), [(0,)])
+    assert len(calls) == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="fork is unsafe or absent elsewhere")
