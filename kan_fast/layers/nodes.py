@@ -52,6 +52,32 @@ class InputUnits(_Units):
         self.columns = [check_integer("a column", n, 0, len(every) - 1) for n in columns or every]
         self.squash = list(map(float, squash)) if squash and any(squash) else None
 
+    def span(self, x: Tensor, least_scale: float = 0.0) -> None:
+        """Map the range of each column of these rows to [-1, 1]."""
+        low, high = x.aminmax(dim=0)
+        scale = ((high - low) / 2).clamp(min=least_scale)
+        self.offset.copy_((low + high) / 2)
+        self.scale.copy_(scale.where(scale > 0, 1))
+
+    def get_extra_state(self) -> Tensor:
+        """Each column's squash, then the columns that are kept; a tensor, for safetensors."""
+        squash = self.squash or [0.0] * len(self.offset)
+        return torch.tensor([*squash, *self.columns], dtype=torch.float64, device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        count, numbers = len(self.offset), state.tolist()
+        if len(numbers) != count + len(self.columns):
+            raise RuntimeError(
+                f"the state is of a model with other inputs than this one, which keeps columns "
+                f"{self.columns} of {count}; use kan_fast.save and load, which keep the structure"
+            )
+        self.squash = numbers[:count] if any(numbers[:count]) else None
+        self.columns = list(map(round, numbers[count:]))
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        state.setdefault(f"{prefix}_extra_state", self.get_extra_state())  # the entry is optional
+        super()._load_from_state_dict(state, prefix, *rest)
+
     def forward(self, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor):
             raise TypeError(f"expected a tensor, got {type(x).__name__}; use torch.as_tensor")

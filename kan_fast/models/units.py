@@ -31,9 +31,7 @@ def set_units(before: InputUnits, after: OutputUnits, x: Tensor, y: Tensor) -> N
     expected, found = (len(before.offset), len(after.offset)), (x.shape[1], y.shape[1])
     if found != expected:
         raise ValueError(f"the model has {expected} inputs and outputs, and the data have {found}")
-    low, high = x.aminmax(dim=0)
-    before.offset.copy_((low + high) / 2)
-    before.scale.copy_(((high - low) / 2).where(high > low, 1))
+    before.span(x)
     mean, spread = mean_and_spread(y, torch.ones_like(y))
     after.offset.copy_(mean)
     after.scale.copy_(spread)

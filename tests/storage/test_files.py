@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from kan_fast import KAN, KANLinear, load, pinn, save, storage
+from kan_fast.layers.nodes import InputUnits
 from tests.storage.kinds import FILES, KINDS, X, answers, heat
 from tests.support import BASES, Wired
 
@@ -37,6 +38,29 @@ def test_the_files_of_every_release_open(kind):
     for file in files:
         expected = json.loads(file.with_suffix(".json").read_text())
         assert answers(load(file)) == pytest.approx(expected, rel=1e-5, abs=1e-6)
+
+
+def with_units(columns, squash):
+    model = KAN([2, 1], dtype=torch.float64)
+    model.input_units = InputUnits(X[0], 1 + X[0].abs(), columns, squash)
+    return model
+
+
+def test_a_state_dict_carries_pruned_and_squashed_columns():
+    squashed, plain = with_units([0, 2], [0, 0, 9.1]), with_units([1, 2], None)
+    for source in (squashed, plain):
+        other = with_units([0, 1], [5, 0, 0])
+        state = {key: tensor.clone().contiguous() for key, tensor in source.state_dict().items()}
+        other.load_state_dict(safetensors.torch.load(safetensors.torch.save(state)))
+        assert torch.equal(other(X), source(X))
+    with pytest.raises(RuntimeError, match="other inputs"):
+        with_units([0], None).load_state_dict(plain.state_dict())
+
+
+def test_a_state_dict_without_columns_and_squash_leaves_the_models_own():
+    source, other = (with_units([0, 2], [0, 0, 9.1]) for _ in range(2))
+    other.load_state_dict(dict(source.named_parameters()) | dict(source.named_buffers()))
+    assert torch.equal(other(X), source(X))
 
 
 def test_a_loaded_solution_can_be_plotted_and_continued():
