@@ -5,8 +5,9 @@ from kan_fast.airfoil.dataset import generate, load_folder
 from kan_fast.airfoil.reading import read
 from kan_fast.airfoil.section import Airfoil, naca
 from kan_fast.airfoil.surrogate import Flow, Surrogate
-from kan_fast.airfoil.tables import read_table, read_wind_tunnel
+from kan_fast.airfoil.tables import read_table
 from kan_fast.airfoil.training import train
+from kan_fast.airfoil.tunnel import read_wind_tunnel
 from kan_fast.airfoil.variation import variations
 
 __all__ = [

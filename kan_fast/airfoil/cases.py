@@ -73,6 +73,8 @@ def _checked(name: str, table: Mapping[str, Any]) -> Table:
         raise ValueError(f"a row of {name} lacks its {' or '.join(needed)}; drop that row")
     if name == "wall" and np.abs(columns["x"] - 0.5).max() > 0.55:
         raise ValueError("the x of a wall must be in chords, from 0 to 1")
+    if name == "wall" and len(others := np.setdiff1d(columns["upper"], (0, 1))):
+        raise ValueError(f"upper must be 1 on the upper side and 0 on the lower, not {others[0]:g}")
     return columns
 
 

@@ -62,7 +62,6 @@ def solve_sections(
     progress: bool | None = None,
 ) -> Dataset:
     """`generate`, for these very sections. The seed picks each one's conditions."""
-    Path(folder).mkdir(parents=True, exist_ok=True)
     shapes = [airfoil.cst().round(6) + 0.0 for airfoil in airfoils]
     keys = [
         hashlib.sha256(shape.tobytes() + str(seed).encode()).hexdigest()[:16] for shape in shapes
@@ -72,6 +71,7 @@ def solve_sections(
     }
     if missing := [path for path in paths if not path.exists()]:
         xfoil.check_installed()
+    Path(folder).mkdir(parents=True, exist_ok=True)
     pool, is_hidden = (
         ThreadPoolExecutor(torch.get_num_threads()),
         None if progress is None else not progress,
@@ -86,9 +86,13 @@ def solve_sections(
 
 def load_folder(folder: str | os.PathLike[str]) -> Dataset:
     """All that `generate` has put there."""
-    if not (paths := sorted(Path(folder).glob("section-*.json"))):
+    if not (paths := section_files(folder)):
         raise FileNotFoundError(f"{folder} holds no sections; run kan-fast airfoil data first")
     return _loaded(paths)
+
+
+def section_files(folder: str | os.PathLike[str]) -> list[Path]:
+    return sorted(Path(folder).glob("section-*.json"))
 
 
 def _varied(bases: Sequence[Airfoil], seed: int) -> Iterator[Airfoil]:

@@ -67,6 +67,11 @@ class Airfoil:
 
 def naca(camber: float, place: float, thickness: float) -> Airfoil:
     """A four-digit section, in shares of the chord: `naca(0.02, 0.4, 0.15)` is the 2415."""
+    if not (abs(camber) < 1 and 0 <= place < 1 and 0 < thickness < 1):
+        raise ValueError(
+            f"naca takes shares of the chord, not ({camber}, {place}, {thickness}); the 2412 is "
+            "naca(0.02, 0.4, 0.12), and the 0012 is naca(0, 0, 0.12)"
+        )
     x = np.sin(np.linspace(0, np.pi / 2, 61)) ** 2
     half = 5 * thickness * (0.2969 * x**0.5 - np.polyval([0.1015, -0.2843, 0.3516, 0.126, 0], x))
     reach = np.where(x < place, place, 1 - place)

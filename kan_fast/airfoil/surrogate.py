@@ -40,6 +40,7 @@ class Surrogate:
 
     network: FlowNetwork = field(repr=False)
     regimes: Sequence[Regime]
+    is_interrupted: bool = field(default=False, repr=False)  # by Ctrl-C; it is not saved
 
     def __call__(self, airfoil: Airfoil, reynolds: float, angle: float) -> "Flow":
         if not isinstance(airfoil, Airfoil):

@@ -1,17 +1,16 @@
-"""Cases from users' tables, and from those for NACA 0012 in NASA's Turbulence Modeling Resource."""
+"""Cases from users' tables."""
 
+import csv
 import io
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
 from kan_fast.airfoil.cases import COLUMNS, FORCES, Case, Table
-from kan_fast.airfoil.section import Airfoil, naca
+from kan_fast.airfoil.section import Airfoil
 from kan_fast.extras import require
 from kan_fast.training.tables import as_floats
 
@@ -20,13 +19,6 @@ _KNOWN = {
     *_CONDITIONS,
     *FORCES,
     *(name for both in COLUMNS.values() for names in both for name in names),
-}
-# For each file, the Reynolds number that its zones do not state.
-_TUNNEL = {
-    "CP_Ladson": 0,
-    "CP_Gregory_expdata": 2.88e6,
-    "CL_Gregory_expdata": 2.88e6,
-    "CLCD_Ladson_expdata": 6e6,
 }
 
 
@@ -73,35 +65,19 @@ def read_table(table: Any, airfoil: Airfoil, source: str, is_laminar: bool = Fal
     return cases
 
 
-def read_wind_tunnel(folder: str | os.PathLike[str]) -> list[Case]:
-    """Pressure and lift. Their drag is left out: it is for tripped layers, and XFOIL's are free."""
-    shape, cases = naca(0, 0.4, 0.12).cst(), []
-    for stem, usual in _TUNNEL.items():
-        for title, rows in _zones(Path(folder, f"{stem}.dat")):
-            stated = re.search(r"Re=([\d.]+) million", title)
-            reynolds = 1e6 * float(stated[1]) if stated else usual
-            if angle := re.search(r"alpha=([-\d.]+)", title):
-                x, pressure = rows.T
-                upper = (np.arange(len(x)) <= x.argmin()) | ("Gregory" in stem)
-                wall = {"x": x, "upper": upper, "cp": pressure}
-                cases.append(Case(shape, reynolds, float(angle[1]), "wind tunnel", wall))
-            else:
-                cases += [
-                    Case(shape, reynolds, a, "wind tunnel", forces={"cl": cl})
-                    for a, cl in rows[:, :2].tolist()
-                ]
-    if not cases:
-        raise FileNotFoundError(f"{folder} holds none of {', '.join(_TUNNEL)}, as .dat files")
-    return cases
-
-
 def _read_csv(path: Path) -> Any:
-    text = path.read_text("utf-8-sig", errors="replace").strip()
-    header, _, rows = text.partition("\n")
+    text = path.read_text("utf-8-sig", errors="replace").rstrip()
+    header, _, rows = text.lstrip().partition("\n")
     if not rows:
         raise ValueError(f"{path} needs a line of column names, and rows of numbers under it")
     separator = max(",;\t", key=header.count)
-    table = require("pandas", "airfoil").read_csv(io.StringIO(text), sep=separator, dtype=str)
+    table = require("pandas", "airfoil").read_csv(
+        io.StringIO(text),
+        sep=separator,
+        dtype=str,
+        usecols=range(_width(path, text, separator)),
+        index_col=False,
+    )
     if separator == ",":
         return table
     if "," in rows and "." in rows:
@@ -114,14 +90,21 @@ def _read_csv(path: Path) -> Any:
     return table.replace(",", ".", regex=True)
 
 
+def _width(path: Path, text: str, separator: str) -> int:
+    """The number of columns, up to the last that has a name. No row may fill one past that."""
+    width, lines = 0, csv.reader(io.StringIO(text), delimiter=separator)
+    for cells in lines:
+        filled = max((n for n, cell in enumerate(cells, 1) if cell.strip()), default=0)
+        if filled > (width := width or filled):
+            raise ValueError(
+                f"line {lines.line_num} of {path} has {filled} cells, and the header names {width} "
+                f"columns; name each column, and use {separator!r} only between cells"
+            )
+    return width
+
+
 def _part(columns: Table, needed: tuple[str, ...], optional: tuple[str, ...]) -> Table:
     """The rows that have any of the optional columns."""
     given = [name for name in optional if np.isfinite(columns.get(name, np.nan)).any()]
     rows = np.isfinite(np.array([columns[name] for name in given])).any(0)
     return {name: columns[name][rows] for name in (*needed, *given) if given and name in columns}
-
-
-def _zones(path: Path) -> Iterator[tuple[str, ndarray]]:
-    for zone in path.read_text("utf-8").split("\nzone")[1:] if path.exists() else ():
-        title, *lines = zone.splitlines()
-        yield title, np.loadtxt(lines, ndmin=2)

@@ -1,7 +1,6 @@
 """Trains a surrogate on cases from any sources."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -27,8 +26,9 @@ def train(
     progress: bool | None = None,
     **options: Any,
 ) -> Surrogate:
-    """For ten minutes, unless a budget is given. Ctrl-C ends it early, with the network so far.
+    """For ten minutes, unless a budget is given.
 
+    Ctrl-C after the first step gives the network so far, with `is_interrupted` set.
     The options are `layers` ("kan" or "mlp"), `attention` and `width`.
     """
     seconds = DEFAULT_SECONDS if seconds is None and steps is None else seconds
@@ -43,20 +43,25 @@ def train(
             FlowNetwork(**options).float(),
             cases if isinstance(cases, Pools) else Pools(cases),
         )
-        low, high = pools.cases.aminmax(dim=0)
-        network.units.offset.copy_((low + high) / 2)
-        network.units.scale.copy_(((high - low) / 2).clamp(min=1e-3))
+        network.units.span(pools.cases, least_scale=1e-3)
         adam, budget = (
             torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), fused=True),
             Budget(seconds, steps),
         )
-        with progress_bar(budget, progress) as show, suppress(KeyboardInterrupt):
-            while (spent := budget.spent) < 1:
-                adam.param_groups[0]["lr"] = learning_rate * min(1 - spent, 0.05 + 40 * spent)
-                adam.zero_grad()
-                (value := loss(network, pools)).backward()
-                torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, error_if_nonfinite=True)
-                adam.step()
-                budget.taken += 1
-                show(f"step {budget.taken}, loss {value.item():.3g}")
+        with progress_bar(budget, progress) as show:
+            try:
+                while (spent := budget.spent) < 1:
+                    adam.param_groups[0]["lr"] = learning_rate * min(1 - spent, 0.05 + 40 * spent)
+                    adam.zero_grad()
+                    (value := loss(network, pools)).backward()
+                    torch.nn.utils.clip_grad_norm_(
+                        network.parameters(), 1.0, error_if_nonfinite=True
+                    )
+                    adam.step()
+                    budget.taken += 1
+                    show(f"step {budget.taken}, loss {value.item():.3g}")
+            except KeyboardInterrupt:
+                if not budget.taken:
+                    raise
+                return Surrogate(network.eval(), pools.regimes, is_interrupted=True)
     return Surrogate(network.eval(), pools.regimes)

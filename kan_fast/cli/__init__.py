@@ -1,6 +1,7 @@
 """The `kan-fast` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 from kan_fast import __version__
@@ -26,4 +27,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UsageError as error:
         commands.choices[options.command].error(str(error))
     except KeyboardInterrupt:
+        print("Interrupted", file=sys.stderr)
         return 130

@@ -2,10 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from kan_fast import airfoil
-from kan_fast.airfoil.dataset import SECTIONS
+from kan_fast.airfoil.dataset import SECTIONS, section_files
 from kan_fast.airfoil.training import DEFAULT_SECONDS
 from kan_fast.cli import terminal
 from kan_fast.cli.terminal import UsageError
@@ -53,10 +54,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     try:
-        _STEPS[options.step](options)
+        return _STEPS[options.step](options) or 0
     except (ImportError, OSError, ValueError) as error:
         raise UsageError(str(error)) from error
-    return 0
 
 
 def _shape(options: Namespace) -> None:
@@ -82,18 +82,21 @@ def _data(options: Namespace) -> None:
         print(f"{source}: {kept[source]:,} cases kept, {dropped:,} dropped for not converging")
 
 
-def _train(options: Namespace) -> None:
+def _train(options: Namespace) -> int:
     """Train on all that the folder holds, and write the surrogate."""
     if options.model.is_dir() or not options.model.parent.is_dir():
         raise UsageError(f"cannot write {options.model}; name a file in a folder that exists")
     cases = airfoil.read_wind_tunnel(options.tunnel) if options.tunnel else []
     for table, outline in options.table:
         cases += airfoil.read_table(table, airfoil.read(outline), table.stem)
-    if not cases or options.folder != _FOLDER or _FOLDER.exists():
+    if not cases or options.folder != _FOLDER or section_files(_FOLDER):
         cases += airfoil.load_folder(options.folder).cases
     surrogate = airfoil.train(cases, seconds=options.seconds, progress=True)
-    save(surrogate, options.model)
-    print(*surrogate.regimes, f"Wrote {options.model}", sep="\n")
+    path = terminal.unused(options.model)[0] if surrogate.is_interrupted else options.model
+    save(surrogate, path)
+    stop = "Interrupted, so the surrogate is only partly trained. " * surrogate.is_interrupted
+    print(*surrogate.regimes, f"{stop}Wrote {path}", sep="\n")
+    return int(surrogate.is_interrupted)
 
 
 def _predict(options: Namespace) -> None:
@@ -110,4 +113,9 @@ def _predict(options: Namespace) -> None:
     print(f"Wrote {picture}")
 
 
-_STEPS = {"shape": _shape, "data": _data, "train": _train, "predict": _predict}
+_STEPS: dict[str, Callable[[Namespace], int | None]] = {
+    "shape": _shape,
+    "data": _data,
+    "train": _train,
+    "predict": _predict,
+}

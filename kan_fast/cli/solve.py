@@ -6,12 +6,13 @@ import sys
 import traceback
 import zipfile
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from kan_fast import pinn
 from kan_fast.cli import terminal
@@ -20,6 +21,7 @@ from kan_fast.extras import require
 from kan_fast.pinn import plots, problems
 from kan_fast.pinn.ladders import MODELS
 from kan_fast.pinn.references.scoring import Reference, sample_reference
+from kan_fast.pinn.solution import Values
 from kan_fast.storage.files import save
 
 _SETTINGS = ("seconds", "steps", "tolerance", "model", "seed", "device")
@@ -48,10 +50,7 @@ def run(options: Namespace) -> int:
         problem, reference, derived = _load(source)
         picture, arrays, networks = _writable_outputs(options.output, source)
         if reference is not None:  # a fault in it should not wait for the training to end
-            for name in (
-                sample_reference(problem.domain, reference)[1].keys() if not derived else ()
-            ):
-                problem.names.channel(name)
+            _check_scoring(problem, reference, derived)
         solution = pinn.solve(problem, progress=True, **settings)
 
     print(plots.verdict(solution), *plots.unknown_lines(solution), sep="\n")
@@ -59,8 +58,8 @@ def run(options: Namespace) -> int:
     print("Residuals on fresh points, free of units:")
     for name, residual in solution.residuals.items():
         print(f"  {residual:.1e}  {name}")
-    if reference is not None:
-        print(f"Relative L2 error: {problems.relative_error(solution, reference, derived):.1e}")
+    if solution.status == "interrupted":
+        picture, arrays, networks = terminal.unused(picture, arrays, networks)
     try:
         save(solution, networks)
         _save_grid(solution, arrays)
@@ -69,6 +68,9 @@ def run(options: Namespace) -> int:
         print(f"Could not write the results: {error}", file=sys.stderr)
         return 1
     print(f"Wrote {picture}, {arrays} and {networks}")
+    if reference is not None:
+        with _explained(source):
+            print(f"Relative L2 error: {problems.relative_error(solution, reference, derived):.1e}")
     return 0 if solution.converged else 1
 
 
@@ -101,6 +103,27 @@ def _load(source: str | Path) -> tuple[pinn.Problem, Reference | None, Any]:
     if reference is not None and not callable(reference):
         raise UsageError(f"`reference` in {source} must be a function of the coordinates")
     return problem, reference, defined.get("derived")
+
+
+def _check_scoring(problem: pinn.Problem, reference: Reference, derived: Any) -> None:
+    """That a solution will give all that `reference` does. `derived` is tried on fields of one."""
+    points, expected = sample_reference(problem.domain, reference)
+    x = torch.from_numpy(np.stack(list(points.values()), 1))
+    ones = x.new_ones(len(x), len(problem.names.outputs))
+    if derived is not None and not callable(derived):
+        raise TypeError("`derived` must be a function of the solution's values, `p`")
+    others = derived(Values(problem.names, x, lambda _: ones)) if derived else {}
+    if not isinstance(others, Mapping):
+        raise TypeError("`derived` must return a dict of tensors, such as {'slope': p.u_x}")
+    for name in expected:
+        if name not in others:
+            try:
+                problem.names.channel(name)
+            except AttributeError as error:
+                listed = f"`derived` gives {list(others)}, and " if derived else ""
+                raise ValueError(f"`reference` gives {name!r}, but {listed}{error}") from error
+        elif not isinstance(others[name], torch.Tensor) or others[name].shape != (len(x),):
+            raise TypeError(f"`derived` must give {name!r} as a tensor, with a value at each point")
 
 
 @contextmanager

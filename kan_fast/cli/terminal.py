@@ -1,12 +1,23 @@
-"""What the subcommands share: argument types, and the error for arguments that cannot work."""
+"""What the subcommands share: argument types, their error, and names for unfinished results."""
 
 from argparse import ArgumentTypeError
+from itertools import count
+from pathlib import Path
 
 import torch
 
 
 class UsageError(Exception):
     """Printed with the subcommand's usage, with no traceback."""
+
+
+def unused(*paths: Path) -> list[Path]:
+    """These paths, or others beside them, so that an interrupted run replaces no file."""
+    free, numbers = list(paths), count(1)
+    while any(path.exists() for path in free):
+        ending = f"-interrupted-{next(numbers)}"
+        free = [path.with_stem(path.stem + ending) for path in paths]
+    return free
 
 
 def positive_integer(text: str) -> int:

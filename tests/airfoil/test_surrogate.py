@@ -1,12 +1,14 @@
 """A surrogate of a few laminar flows: its physics, its refusals and its command."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 import kan_fast
-from kan_fast.airfoil import Case, features, losses, naca, read_table, train
+from kan_fast.airfoil import Case, features, losses, naca, read_table, train, training
 from kan_fast.airfoil.conformal import map_of
 from kan_fast.airfoil.laminar import run_laminar
 from kan_fast.airfoil.network import FlowNetwork
@@ -182,3 +184,60 @@ def test_the_command(surrogate, tmp_path, monkeypatch, capsys):
         with pytest.raises(SystemExit):
             main(["airfoil", *arguments])
     assert "trained ranges" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("header", ["reynolds,angle,cl", "reynolds,angle,cl,"])
+def test_rows_may_end_in_empty_cells(header, separator, tmp_path):
+    def read(*rows):
+        (path := tmp_path / "t.csv").write_text("\n".join([header, *rows]).replace(",", separator))
+        return [(c.reynolds, c.angle, c.forces) for c in read_table(path, SECTION, "mine")]
+
+    assert read("300,4,1,", "300,6,2,,") == read("300,4,1", "300,6,2")
+    assert read("300,4,1,") == [(300, 4, {"cl": 1})]
+    with pytest.raises(ValueError, match=r"line 3 of .*t\.csv has 4 cells"):
+        read("300,4,1,", "300,6,0,8")
+
+
+def test_other_conventions_for_sides_and_sections_are_refused():
+    for lower in (2, -1):
+        wall = {"x": [0.1, 0.2], "upper": [1, lower], "cp": [-1, 0.3]}
+        with pytest.raises(ValueError, match=f"0 on the lower, not {lower}"):
+            Case(SECTION.cst(), 1e6, 4, "mine", wall)
+    for digits in ((0, 0, 12), (2, 4, 12), (0.02, 4, 0.12)):
+        with pytest.raises(ValueError, match=r"naca\(0.02, 0.4, 0.12\)"):
+            naca(*digits)
+
+
+@pytest.fixture
+def table_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("wing.dat", SECTION.points)
+    Path("polar.csv").write_text("reynolds,angle,cl\n1e6,4,0.65\n1e6,6,0.85\n")
+    return ["airfoil", "train", "--table", "polar.csv", "wing.dat"]
+
+
+def test_an_empty_data_folder_is_not_made_and_blocks_nothing(table_command, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "")
+        with pytest.raises(SystemExit):
+            main(["airfoil", "data", "--sections", "1"])
+    Path("airfoil-data").mkdir()
+    assert main([*table_command, "--seconds", "0.01"]) == 0
+
+
+@pytest.mark.parametrize(("steps", "status"), [(0, 130), (1, 1)])
+def test_ctrl_c_leaves_an_earlier_surrogate(steps, status, table_command, monkeypatch, capsys):
+    first = [losses.loss] * steps
+
+    def interrupted(*arguments):
+        if not first:
+            raise KeyboardInterrupt
+        return first.pop()(*arguments)
+
+    monkeypatch.setattr(training, "loss", interrupted)
+    (earlier := Path("airfoil.safetensors")).write_text("earlier")
+    assert main(table_command) == status
+    assert "Interrupted" in "".join(capsys.readouterr())
+    assert earlier.read_text() == "earlier"
+    assert Path("airfoil-interrupted-1.safetensors").exists() == bool(steps)

@@ -84,6 +84,17 @@ def test_ctrl_c_writes_the_best_so_far(monkeypatch, capsys):
     assert "Not converged (interrupted)" in capsys.readouterr().out
     with np.load("burgers-solution.npz") as saved:
         assert np.isfinite(saved["u"]).all()
+    earlier = Path("burgers-solution.safetensors").read_bytes()
+    assert main(["solve", "decay.py", "--output", "burgers-solution"]) in (0, 1)
+    assert Path("burgers-solution.safetensors").read_bytes() == earlier
+    assert len(list(Path().glob("burgers-solution-interrupted-1.*"))) == 3
+
+
+def test_a_mistake_that_shows_only_in_scoring_loses_nothing(refusal):
+    late = "derived = lambda p: {'u': p.u if p.u.eq(1).all() else 1 / 0}"
+    Path("decay.py").write_text(DECAY + late)
+    assert "line 7: ZeroDivisionError" in refusal("decay.py", "--steps", "1")
+    assert len(list(Path().glob("decay-solution.*"))) == 3
 
 
 @pytest.mark.usefixtures("untrained")
@@ -117,6 +128,11 @@ class TestBeforeTraining:
             (DECAY + "reference = 1", "must be a function"),
             (DECAY.replace('{"u"', '{"v"'), "has no 'v'"),
             (DECAY.replace("lambda t", "lambda x"), "keyword argument 't'"),
+            (DECAY + "derived = 1", "`derived` must be a function"),
+            (DECAY + "derived = lambda p: p.u", "must return a dict"),
+            (DECAY + "derived = lambda p: {'u': p.u.numpy()}", "as a tensor"),
+            (DECAY + "derived = lambda p: {'u': p.u_x}", "line 7: AttributeError"),
+            (DECAY.replace('{"u"', '{"v"') + "derived = lambda p: {'w': p.u}", "gives ['w']"),
         ],
     )
     def test_mistakes_in_a_file(self, refusal, text, message):
