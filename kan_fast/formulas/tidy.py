@@ -8,6 +8,10 @@ from kan_fast.formulas.numbers import ONE, Exact, is_free, plus, times
 from kan_fast.formulas.program import apply
 from kan_fast.formulas.tree import PLAIN, Factor, Sum, Term, numbers, scaled
 
+# A larger constant stays inside its exp, as in exp(year / 2 - 1000), where both parts would leave
+# the range of a float.
+LARGEST_SHIFT = 50
+
 
 def tidied(formula: Sum) -> Sum:
     """Equal to the formula wherever the bases of its powers are positive."""
@@ -45,6 +49,8 @@ def _tidied_factor(factor: Factor) -> Term:
     varying = tuple(term for term in inner if not term.is_constant)
     if not varying:
         return Term(float(apply(function, np.array([float(constant)]))[0] ** power))
+    if function == "exp" and abs(constant * power) > LARGEST_SHIFT:
+        return Term(ONE, (), (Factor("exp", scaled(inner, power)),))
     if function == "exp":
         size = float(np.exp(constant * power)) if constant else ONE
         return Term(size, (), (Factor("exp", scaled(varying, power)),))

@@ -11,6 +11,7 @@ from numpy import ndarray
 from kan_fast.bases.library import FUNCTIONS
 from kan_fast.formulas.numbers import Exact
 from kan_fast.formulas.polish import Target
+from kan_fast.formulas.tidy import LARGEST_SHIFT
 from kan_fast.formulas.tree import Sum
 
 
@@ -53,10 +54,20 @@ def _expression(formula: Sum, symbols: Sequence[Any]) -> Any:
     for coefficient, powers, factors in formula:
         parts = [symbols[column] ** _number(power) for column, power in powers]
         for function, inner, power in factors:
-            base = FUNCTIONS[function].apply(_expression(inner, symbols), sympy)
-            parts.append(base ** _number(power))
+            argument = _expression(inner, symbols)
+            if function == "exp":
+                parts.append(_exponential(argument * _number(power)))
+            else:
+                parts.append(FUNCTIONS[function].apply(argument, sympy) ** _number(power))
         terms.append(sympy.Mul(_number(coefficient), *parts))
     return sympy.Add(*terms)
+
+
+def _exponential(argument: Any) -> Any:
+    """sympy takes a float out of an exp, however small the factor; a whole number stays in."""
+    shift, rest = argument.as_coeff_Add()
+    whole = int(shift.round()) if shift.is_finite and abs(shift) > LARGEST_SHIFT else 0
+    return sympy.exp(shift - whole) * sympy.exp(rest + whole)
 
 
 def _number(number: float) -> Any:

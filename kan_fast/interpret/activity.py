@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from kan_fast.layers.linear import KANLinear
 from kan_fast.layers.network import KAN
+from kan_fast.layers.nodes import InputUnits
 from kan_fast.training.structured import Structured
 from kan_fast.training.tables import first_weight, input_for
 
@@ -31,10 +32,7 @@ class Activity(NamedTuple):
 class Scores(NamedTuple):
     edges: list[Tensor]  # for each layer, (in, out)
     nodes: list[Tensor]  # for each layer, (in,): of the nodes that feed it
-
-    @property
-    def inputs(self) -> Tensor:
-        return self.nodes[0]
+    inputs: Tensor  # of the columns of x
 
 
 def scores(model: nn.Module, x: Any) -> Scores:
@@ -50,7 +48,27 @@ def scores(model: nn.Module, x: Any) -> Scores:
             listed[0] = (
                 listed[0].new_zeros(count, *listed[0].shape[1:]).index_add(0, place, listed[0])
             )
-    return Scores(edges, nodes)
+    has_all = len(nodes[0]) == input_for(model, x).shape[-1]
+    is_direct = has_all and _first_stage(model) is edge_layers(model)[0]
+    return Scores(edges, nodes, nodes[0] if is_direct else _column_scores(model, x))
+
+
+def _first_stage(model: nn.Module) -> nn.Module:
+    """Of a chain, the first module past the units."""
+    if type(model).forward not in (KAN.forward, nn.Sequential.forward):
+        return model
+    stages: Any = model.stages() if isinstance(model, KAN) else model
+    return _first_stage(next((s for s in stages if not isinstance(s, InputUnits)), nn.Identity()))
+
+
+def _column_scores(model: nn.Module, x: Any) -> Tensor:
+    """From the outputs' slopes in x, whatever takes it."""
+    with torch.inference_mode(False), torch.enable_grad():
+        model = nn.Sequential(entrance := nn.Identity(), in_float64(model))
+        ((rows, slopes),) = _traced(model, [entrance], representative(input_for(model, x)))[
+            entrance
+        ]
+    return ((rows - rows.mean(0)) * slopes).square().mean(0).sqrt()
 
 
 def edge_layers(model: nn.Module) -> list[KANLinear]:
@@ -64,8 +82,9 @@ def edge_layers(model: nn.Module) -> list[KANLinear]:
 
 
 def input_count(model: nn.Module) -> int | None:
-    """Of a network that may have dropped some of its inputs."""
-    units = model.input_units if isinstance(model, KAN) else None
+    """Of a network whose first stage is a `KANLinear`, which may have dropped some inputs."""
+    is_direct = isinstance(model, KAN) and isinstance(model.layers[0], KANLinear)
+    units: Any = model.input_units if is_direct else None
     return None if units is None else len(units.offset)
 
 
@@ -78,7 +97,7 @@ def activities(model: nn.Module, x: Any) -> list[Activity]:
     """For each `KANLinear`, in the order of `model.modules()`. Their layers are copies."""
     with torch.inference_mode(False), torch.enable_grad():
         model = in_float64(model)
-        layers, rows = edge_layers(model), _representative(input_for(model, x))
+        layers, rows = edge_layers(model), representative(input_for(model, x))
         calls = _traced(model, layers, rows)
     found = []
     for number, layer in enumerate(layers):
@@ -90,7 +109,7 @@ def activities(model: nn.Module, x: Any) -> list[Activity]:
     return found
 
 
-def _representative(x: Tensor) -> Tensor:
+def representative(x: Tensor) -> Tensor:
     """At most a few thousand rows, among them the extremes of each column."""
     if len(x) <= _MOST_ROWS:
         return x
@@ -100,8 +119,8 @@ def _representative(x: Tensor) -> Tensor:
 
 
 def _traced(
-    model: nn.Module, layers: list[KANLinear], x: Tensor
-) -> dict[KANLinear, list[tuple[Tensor, Tensor]]]:
+    model: nn.Module, layers: Sequence[nn.Module], x: Tensor
+) -> dict[nn.Module, list[tuple[Tensor, Tensor]]]:
     """For each call of a layer, its inputs and the slopes of the model's outputs in its own."""
     seen: list[tuple[Any, Tensor, Tensor]] = []
 
@@ -124,7 +143,7 @@ def _traced(
     slopes = torch.autograd.grad((y * seed).sum(), [p for *_, p in seen], materialize_grads=True)
     calls = defaultdict(list)
     for (layer, inputs, _), slope in zip(seen, slopes, strict=True):
-        pair = inputs.reshape(-1, layer.in_features), slope.reshape(-1, layer.out_features)
+        pair = inputs.reshape(-1, inputs.shape[-1]), slope.reshape(-1, slope.shape[-1])
         calls[layer].append(pair)
     return calls
 

@@ -11,9 +11,10 @@ from torch import nn
 from kan_fast.bases.library import FUNCTIONS, known_name
 from kan_fast.formulas.curves import best_match
 from kan_fast.formulas.polish import Target, quietly
+from kan_fast.formulas.program import Inputs, evaluate
 from kan_fast.formulas.search import LONGEST, ROUGH_EVIDENCE
 from kan_fast.formulas.simplify import simplest, snapped
-from kan_fast.formulas.tree import Sum
+from kan_fast.formulas.tree import Sum, Term, applied, column
 from kan_fast.formulas.writing import written
 from kan_fast.interpret.formula import (
     NO_LAW,
@@ -28,6 +29,7 @@ from kan_fast.interpret.reading import MOST_EDGES, TooLongError, read
 from kan_fast.training.tables import as_columns, as_targets, column_names
 
 _CURVE_POINTS = 200
+_READ, _UNDEFINED = "read from the model", "the nearest formula is undefined on part of x"
 
 
 def to_formula(
@@ -67,43 +69,45 @@ def to_formula(
         except TooLongError:
             return refusal(f"it would have over {MOST_EDGES} edges; fit with sparsity, and prune")
         expressions = []
-        for reading, column in zip(readings, wanted.T, strict=True):
-            target = target_on(rows, order, column, np.ones_like(column), precision)
+        for reading, output in zip(readings, wanted.T, strict=True):
+            target = target_on(rows, order, output, np.ones_like(output), precision)
             expressions.append(written(_polished(reading, target), target, labels))
         values = np.stack([evaluated(each, labels, rows) for each in expressions], 1)
     if not np.isfinite(values).all():
-        return refusal("the nearest formula is undefined on part of x")
+        return refusal(_UNDEFINED)
     pairs = zip(values.T, outputs.T, strict=True)
     if (
         distance := max(np.linalg.norm(ours - its) / spread(its) for ours, its in pairs)
     ) > tolerance:
         return refusal(f"the nearest formula is {distance:.0%} off the model")
     expression = expressions[0] if len(expressions) == 1 else sympy.Tuple(*expressions)
-    return Formula(expression, relative_error(values, wanted), "read from the model", model)
+    return Formula(expression, relative_error(values, wanted), _READ, model)
 
 
 def additive_formula(
     model: nn.Module, x: np.ndarray, names: Sequence[str], functions: Sequence[str], floor: float
 ) -> Formula:
     """Of a sum of curves, the nearest function to each, however rough the match."""
-    outputs, expression = predicted(model, x)[:, 0], sympy.S.Zero
-    for column, name in enumerate(names):
+    outputs, terms = predicted(model, x)[:, 0], list[Term]()
+    for number in range(len(names)):
         line = np.tile(x[0], (_CURVE_POINTS, 1))
-        line[:, column] = u = np.quantile(
-            x[:, column], np.linspace(0, 1, _CURVE_POINTS), method="nearest"
+        line[:, number] = u = np.quantile(
+            x[:, number], np.linspace(0, 1, _CURVE_POINTS), method="nearest"
         )
         if np.ptp(curve := predicted(model, line)[:, 0]) > 1e-12 * np.abs(outputs).max():
             with quietly():
                 match = best_match(functions, u, curve, floor)
-            inner = match.rate * sympy.Symbol(name) + match.shift
-            term = match.height * FUNCTIONS[match.function].apply(inner, sympy)
-            expression += term.xreplace({n: sympy.Float(n, 5) for n in term.atoms(sympy.Float)})
-    values = evaluated(expression, names, x)
-    if level := float((outputs - values).mean()):
-        expression += sympy.Float(level, 5)
-    return Formula(
-        expression, relative_error(values + level, outputs), "read from the model", model
-    )
+            inner = Term(match.rate).times(column(number)), Term(match.shift)
+            terms.append(Term(match.height).times(applied(match.function, inner)))
+    order = np.random.default_rng(0).permutation(len(x))
+    target = target_on(x, order, outputs, np.ones_like(outputs), np.finfo(float).eps.item())
+    with quietly():
+        level = Term(float(np.mean(outputs - evaluate(tuple(terms), Inputs(x)))))
+        expression = written(target.tidied(target.judged((*terms, level))).formula, target, names)
+        values = evaluated(expression, names, x)
+    if not np.isfinite(values).all():
+        return Formula(None, 0.0, f"{NO_LAW}: {_UNDEFINED}", model)
+    return Formula(expression, relative_error(values, outputs), _READ, model)
 
 
 def _polished(reading: Sum, target: Target) -> Sum:

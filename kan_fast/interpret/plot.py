@@ -7,10 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from kan_fast.extras import require
-from kan_fast.interpret.activity import Activity, activities, edge_layers, input_count
+from kan_fast.interpret.activity import (
+    Activity,
+    activities,
+    edge_layers,
+    input_count,
+    representative,
+)
 from kan_fast.interpret.surgery import edits_of, present_edges
 from kan_fast.layers.network import KAN
 from kan_fast.layers.nodes import Products
@@ -46,8 +52,8 @@ def plot(model: nn.Module, x: Any, names: Sequence[str] | None = None) -> Figure
     found = activities(model, x)
     labels = [str(number) for number in found[0].columns]
     if np.ndim(x) <= 2:
-        given = column_names(as_columns(x, "x"), names)
-        if len(given) == (input_count(model) or len(labels)):
+        given = column_names(table := as_columns(x, "x"), names)
+        if len(given) == (input_count(model) or len(labels)) and _follows(found[0], table.values):
             labels = [given[number] for number in found[0].columns]
     figure = Figure()
     axes = figure.add_axes((0, 0, 1, 1))
@@ -75,6 +81,15 @@ def plot(model: nn.Module, x: Any, names: Sequence[str] | None = None) -> Figure
     spans = np.array([width[0] - width[1], top + len(groups) + 1])
     figure.set_size_inches(*spans * np.clip(7 / spans.max(), 0.62, 1.0))
     return figure
+
+
+def _follows(activity: Activity, x: Tensor) -> bool:
+    """Whether each of a layer's inputs rises or falls with its own column of x, and no other."""
+    order = representative(x)[:, activity.columns].argsort(0)
+    if len(activity.x) < len(order):
+        return False
+    steps = activity.x.cpu().gather(0, order).diff(dim=0)
+    return bool((steps.abs().sum(0) <= 1.001 * steps.sum(0).abs()).all())
 
 
 def _groups(model: nn.Module, layer: nn.Module) -> list[range]:

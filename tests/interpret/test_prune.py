@@ -4,7 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from kan_fast import KAN, KANLinear, fit, plot, prune, refine, scores, update_grid
+from kan_fast import KAN, KANLinear, fit, plot, prune, refine, scores, suggest_symbolic, update_grid
+from kan_fast.layers.nodes import InputUnits
+from kan_fast.layers.normalized import NormalizedKANLinear
 from tests.interpret.support import drawn, toy, uniform
 from tests.support import BASES, assert_agree, points, shaken
 
@@ -90,3 +92,24 @@ def test_the_plot_shows_each_curve_and_keeps_names_as_text(tmp_path):
     figure.savefig(tmp_path / "picture.png")
     with pytest.raises(ValueError, match="prune it"):
         plot(KAN([784, 64, 10]), torch.zeros(2, 784))
+
+
+@pytest.mark.parametrize("width", [2, 3, 6])
+def test_a_first_stage_that_mixes_the_columns(width):
+    x, mix = uniform(100, 3), nn.Linear(3, width).double()
+    mix.weight.detach()[:, 1] = 0
+    model = KAN.from_layers([mix, KANLinear(width, 1).double()])
+    model.input_units = InputUnits(0 * x[0], 0 * x[0] + 1)
+    found = scores(model, x)
+    assert (found.inputs > 0).tolist() == [True, False, True]
+    assert found.edges[0].shape == (width, 1)
+    assert suggest_symbolic(model, x, (0, width - 1, 0))
+    assert "x0" not in [text.get_text() for text in plot(model, x).axes[0].texts]
+
+
+def test_an_input_that_goes_round_the_curves_is_scored():
+    x, curves, base = uniform(100, 3), KANLinear(3, 1), nn.Linear(3, 1)
+    base.weight.detach().copy_(torch.tensor([0, 0, 1e3]))
+    model = NormalizedKANLinear(nn.Identity(), curves, base)
+    assert scores(model, x).inputs.tolist() == pytest.approx([0, 0, 1], abs=0.01)
+    assert "x0" in [text.get_text() for text in plot(model, x).axes[0].texts]

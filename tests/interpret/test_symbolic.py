@@ -122,5 +122,6 @@ def test_a_formula_is_defined_on_every_row(curve):
     assert best
     for suggestion in best[:3]:
         assert fix_symbolic(model, x, (0, 0, 0), suggestion.function)(x).isfinite().all()
-    if (expression := to_formula(model, x, names=["a"], tolerance=1).expression) is not None:
-        assert np.isfinite(sympy.lambdify(A, expression)(x.numpy())).all()
+    expression = to_formula(model, x, names=["a"], tolerance=1).expression
+    assert expression is not None
+    assert np.isfinite(sympy.lambdify(A, expression)(x.numpy())).all()
