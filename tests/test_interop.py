@@ -47,7 +47,9 @@ def test_against_pykan_itself(base, tmp_path, monkeypatch):
     theirs.remove_edge(0, 2, 4, log_history=False)
     theirs.saveckpt("model")
     x = torch.randn(50, 3)
-    assert_agree(interop.from_pykan(tmp_path / "model")(x), theirs(x), 1e-5)
+    generator, ours = torch.get_rng_state(), interop.from_pykan(tmp_path / "model")
+    assert torch.equal(generator, torch.get_rng_state())
+    assert_agree(ours(x), theirs(x), 1e-5)
 
 
 def test_a_pykan_configuration_runs_no_code(tmp_path):

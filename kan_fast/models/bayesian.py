@@ -34,6 +34,10 @@ class BayesianKAN(nn.Module):
     """
 
     priors: Tensor  # (weights,)
+    fit_refusal = (
+        "fit uses least squares, which leaves a BayesianKAN's spreads and noise untrained; "
+        "minimise its `.loss(x, y)` with a torch optimiser"
+    )
 
     def __init__(self, widths: Sequence[Any], *, prior: float = 1.0, **options: Any) -> None:
         super().__init__()

@@ -30,7 +30,7 @@ def chosen_model(samples: Samples, outputs: int, seed: int, settings: dict[str, 
         )
 
     if (hidden := settings["hidden"]) is not None:
-        return fitted(list(hidden) if np.iterable(hidden) else [hidden]).model
+        return fitted(hidden_widths(hidden)).model
     best, (training, held) = _straight(samples), split(samples, _HELD_OUT, seed)
     if training.size == samples.size:  # too few rows to judge a curve by
         return best
@@ -62,6 +62,11 @@ def _straight(samples: Samples) -> nn.Module:
     layer.base.copy_(slopes)
     layer.bias.copy_(intercepts)
     return model
+
+
+def hidden_widths(hidden: Any) -> list[Any]:
+    """A single width stands for one layer."""
+    return list(hidden) if np.iterable(hidden) else [hidden] * bool(hidden)
 
 
 def network(widths: list[Any], seed: int, **options: Any) -> KAN:

@@ -8,8 +8,6 @@ from typing import Any, cast
 import numpy as np
 import torch
 from numpy import ndarray
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from kan_fast.arguments import check_choice, check_integer, check_positive
@@ -18,7 +16,7 @@ from kan_fast.interpret.formula import Formula
 from kan_fast.interpret.from_model import additive_formula, to_formula
 from kan_fast.interpret.prune import prune
 from kan_fast.models.survival import TIES, concordance, cox_loss, outcomes
-from kan_fast.sklearn.choice import network
+from kan_fast.sklearn.choice import hidden_widths, network
 from kan_fast.sklearn.estimators import TableEstimator, register_estimator
 from kan_fast.training.knots import follow_activations
 from kan_fast.training.samples import Samples
@@ -69,13 +67,10 @@ class CoxKAN(TableEstimator):
         times, seen = outcomes(*_both(duration, event), len(x))
         if seen.sum() < 2:
             raise ValueError(f"only {int(seen.sum())} of the rows have event = 1; two are needed")
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        hidden = (
-            list(self.hidden) if np.iterable(self.hidden) else [self.hidden] * bool(self.hidden)
-        )
+        widths = [x.shape[1], *hidden_widths(self.hidden), 1]
         options = {"enable_standalone_scale_spline": False, "base_activation": nn.Identity}
         with torch.inference_mode(False), torch.enable_grad():
-            model: Any = network([x.shape[1], *hidden, 1], seed, grid_size=_GRID, **options)
+            model: Any = network(widths, self._seed(), grid_size=_GRID, **options)
             unit = torch.ones_like(x[:, :1])
             with_units(model, Samples(x, 0 * unit, unit), True)
             model.output_units.scale.fill_(0.3)
@@ -90,7 +85,7 @@ class CoxKAN(TableEstimator):
     @torch.no_grad()
     def predict(self, X: Any) -> ndarray:  # noqa: N803
         """Past a feature's training range, its effect stays as it is at the end of that."""
-        rows = self._clamped(X)
+        rows, _ = self._clamped(X)
         log_hazard: ndarray = self.model_(rows)[:, 0].numpy()
         return log_hazard
 
@@ -100,16 +95,12 @@ class CoxKAN(TableEstimator):
 
     def formula(self, X: Any, names: Sequence[str] | None = None) -> Formula:  # noqa: N803
         """The log hazard ratio, with one function for each curve. Its `error` is from `predict`."""
-        rows = self._clamped(X)
+        rows, _ = self._clamped(X)
         known = getattr(self, "feature_names_in_", None) if names is None else names
         labels = column_names(Columns(rows, None), known)
         if len(cast(Any, self.model_).layers) > 1:
             return to_formula(self.model_, rows, names=labels, tolerance=math.inf)
         return additive_formula(self.model_, rows.numpy(), labels, _FUNCTIONS, _CLOSE)
-
-    def _clamped(self, x: Any) -> Tensor:
-        check_is_fitted(self, "limits_")
-        return torch.tensor(self._validated(x, reset=False).copy()).clamp(*self.limits_)
 
     def _select(self, state: State, x: Tensor, times: Tensor, seen: Tensor) -> None:
         """Prune, and train what is left."""

@@ -23,6 +23,19 @@ _REACH = 0.05  # of a feature's range: how far past it the curves go on
 
 
 class TableEstimator(BaseEstimator):
+    random_state: Any
+    limits_: Tensor  # (2, features): the range that the model serves
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def _clamped(self, x: Any) -> tuple[Tensor, Tensor]:
+        """The rows held within `limits_`, and what that took off them."""
+        check_is_fitted(self, "limits_")
+        rows = torch.tensor(self._validated(x, reset=False).copy())
+        inside = rows.clamp(*self.limits_)
+        return inside, rows - inside
+
     def _validated(self, x: Any, *y: Any, **options: Any) -> Any:
         if hasattr(x, "iloc") and x.ndim == 2 and x.size:  # for errors that name the column
             as_columns(x, "X")
@@ -58,19 +71,16 @@ class _KANEstimator(TableEstimator):
         self.steps, self.seconds, self.random_state = steps, seconds, random_state
 
     def _train(self, samples: Samples, outputs: int) -> None:
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        self.model_ = chosen_model(samples, outputs, seed, self.get_params()).eval()
+        self.model_ = chosen_model(samples, outputs, self._seed(), self.get_params()).eval()
         low, high = samples.x.aminmax(dim=0)
         self.limits_ = torch.stack([low - _REACH * (high - low), high + _REACH * (high - low)])
         self.slopes_ = linear_fit(samples)[0]
 
     @torch.no_grad()
     def _outputs(self, x: Any) -> Tensor:
-        check_is_fitted(self)
-        rows = torch.tensor(self._validated(x, reset=False).copy())
         # Past their knots splines fade to zero, so from there on the linear model takes over.
-        inside = rows.clamp(*self.limits_)
-        outputs: Tensor = self.model_(inside) + (rows - inside) @ self.slopes_
+        inside, beyond = self._clamped(x)
+        outputs: Tensor = self.model_(inside) + beyond @ self.slopes_
         return outputs
 
 
