@@ -11,6 +11,7 @@ from torch.func import functional_call
 from kan_fast.arguments import check_integer, check_positive
 from kan_fast.layers.network import KAN
 from kan_fast.models.units import set_units, units_of
+from kan_fast.ops.torch_state import with_weights
 from kan_fast.training.tables import as_columns
 
 _FIRST_SPREAD, _FIRST_NOISE = 0.02, 0.3  # of the prior's spread, and of the targets'
@@ -76,7 +77,11 @@ class BayesianKAN(nn.Module):
         noise = self.log_spreads.exp() * torch.randn_like(self.log_spreads)
         pairs = zip(means.items(), noise.split([m.numel() for m in means.values()]), strict=True)
         weights = {name: mean + piece.view_as(mean) for (name, mean), piece in pairs}
-        outputs: Tensor = functional_call(self.network, weights, x)
+        outputs: Tensor
+        if torch.compiler.is_dynamo_compiling():  # which traces the swap, and does not make it
+            outputs = functional_call(self.network, weights, x)
+        else:
+            outputs = with_weights(self.network, {id(means[n]): w for n, w in weights.items()})(x)
         return outputs
 
     def kl(self) -> Tensor:

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import cache, wraps
 from typing import Any
@@ -75,6 +75,25 @@ def will_be_used(node: Any) -> bool:
 def uncompiled(module: Module) -> Module:
     """The module inside `torch.compile`'s wrapper; any other as it is."""
     return getattr(module, "_orig_mod", module)
+
+
+def with_weights(module: Module, weights: Mapping[int, Tensor]) -> Module:
+    """A shallow copy in which these tensors replace the parameters of those ids.
+
+    `functional_call` swaps them on the module itself, where other threads would find them.
+    """
+    module = uncompiled(module)
+    twin = object.__new__(type(module))
+    vars(twin).update(
+        vars(module),
+        _parameters={name: weights.get(id(p), p) for name, p in module._parameters.items()},
+        _modules={
+            name: None if child is None else with_weights(child, weights)
+            for name, child in module._modules.items()
+        },
+        _compiled_call_impl=None,  # which is bound to the original
+    )
+    return twin
 
 
 class _CompilerOff:

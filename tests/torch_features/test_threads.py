@@ -9,6 +9,7 @@ import torch
 from torch._dynamo.testing import CompileCounter
 
 from kan_fast import KAN, derivatives, update_grid
+from kan_fast.models import BayesianKAN
 from tests.grid.oracle import assert_same_state
 
 
@@ -62,3 +63,14 @@ def test_an_update_ignores_the_calls_of_other_threads():
         model.register_forward_pre_hook(serve)
         update_grid(model, x)
     assert_same_state(model, twin.state_dict())
+
+
+def test_bayesian_predictions_leave_the_shared_weights_alone():
+    model, x = BayesianKAN([2, 3, 1]).eval(), torch.randn(9, 2)
+    mean, weights = model(x), list(map(id, model.parameters()))
+    with ThreadPoolExecutor(2) as pool:
+        calls = [Paused(pool, lambda *_: model.predict(x, draws=2), model.network, x) for _ in "ab"]
+        meanwhile = model(x)
+        assert all(call.finish().spread.all() for call in calls)
+    assert torch.equal(meanwhile, mean)
+    assert list(map(id, model.parameters())) == weights
