@@ -172,7 +172,8 @@ def check_backend(name: str) -> str | None:
         return f"it is not available: {reason}"
     takes_cpu = backend.declines(torch.empty(0, device="cpu"), None) is None
     device = torch.device("cpu") if takes_cpu else torch.device("cuda", torch.cuda.current_device())
-    for trial in (*starmap(EdgeTrial, edge_calls()), RefitTrial(3)):
+    trials: list[Trial] = [*starmap(EdgeTrial, edge_calls()), RefitTrial(3)]
+    for trial in trials:
         if isinstance(trial, EdgeTrial):
             x = torch.empty(0, trial.inputs, dtype=trial.dtype, device=device)
             if backend.declines(x, trial.plan):
