@@ -9,6 +9,7 @@ from scipy.optimize import least_squares
 
 from kan_fast.training import linearized
 from kan_fast.training.budget import Budget
+from kan_fast.training.first_order import FirstOrder, lbfgs
 from kan_fast.training.levenberg_marquardt import LevenbergMarquardt
 
 
@@ -94,3 +95,16 @@ def test_an_interruption_leaves_no_trial_point():
 def test_a_budget_must_be_positive(limits):
     with pytest.raises(ValueError, match="must be"):
         Budget(*limits)
+
+
+def test_lbfgs_backs_off_from_nan():
+    weight = torch.tensor([0.5], dtype=torch.float64, requires_grad=True)
+
+    class Root:
+        def residuals(self):
+            return 10 * (weight.sqrt() - 0.1)
+
+    optimiser = FirstOrder(lbfgs([weight]))  # whose first trial is at -0.5
+    for _ in range(20):
+        optimiser.step([Root()])
+    assert weight.item() == pytest.approx(0.01)
