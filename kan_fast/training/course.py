@@ -15,7 +15,7 @@ from kan_fast.bases import BSpline
 from kan_fast.grid.refine import refine
 from kan_fast.training.budget import Budget, StopError
 from kan_fast.training.knots import follow_activations, layer_inputs, trained_splines
-from kan_fast.training.least_squares import Optimiser, weight_count
+from kan_fast.training.least_squares import Optimiser, root_mean_square, weight_count
 from kan_fast.training.normal_equations import MOST_WEIGHTS
 from kan_fast.training.penalties import edge_sizes, sparse_layers, sparsity_penalty
 from kan_fast.training.samples import Samples
@@ -76,7 +76,7 @@ class Course:
                 status = str(stop)
             # If the round after the best spoilt it, so would further steps.
             is_stable = all(score < 1.1 * self.best.score for score in self._after_best[:1])
-            if self._is_newton and is_stable and rows.size > self._training.size:
+            if self._is_newton and is_stable and rows.size > self._rows_for(self.best.state).size:
                 self._finish(rows)
         except KeyboardInterrupt:
             return "interrupted"
@@ -184,7 +184,7 @@ class Course:
     def _review(self, state: State) -> float:
         """Score the model on the validation rows, and keep it if it is the best."""
         misfit = self._validation.misfit(state.model).abs().nan_to_num(1e100, 1e100)
-        score = error = _rms(misfit)
+        score = error = root_mean_square(misfit)
         if not self._validation.are_classes:
             # One row beside a jump must not hide the progress on all the others.
             typical = float(misfit.sqrt().mean() / 0.822) ** 2  # the deviation of normal noise
@@ -200,7 +200,7 @@ class Course:
         if score < self.best.score:
             self._after_best.clear()
             self.best = Best(score, error, misfit.square().sum(1), copy.deepcopy(state))
-        trained = _rms(self._training.take(slice(2048)).misfit(state.model))
+        trained = root_mean_square(self._training.take(slice(2048)).misfit(state.model))
         budget = self._budget
         self.history.append(
             Record(budget.taken, budget.elapsed, grid_size(state.model), trained, error)
@@ -212,24 +212,21 @@ class Course:
         """A few steps on every row, under the smoothing that the validation rows have approved."""
         state = copy.deepcopy(self.best.state)
         cost = self._step_seconds * rows.size / self._rows_for(state).size
-        steps = iter(range(2))
+        # Validation rows that these steps do not newly take in can lose a little by chance.
+        allowed = self.best.error * (1 if rows.size > self._training.size else 1.02)
 
         def step(optimiser: Optimiser, blocks: list[Any]) -> float:
-            if next(steps, None) is None or self._budget.elapsed + cost > self._budget.seconds:
+            if self._budget.elapsed + cost > self._budget.seconds:
                 raise StopError
             return optimiser.step(blocks)
 
         if weight_count(state.model) <= MOST_WEIGHTS and math.isfinite(self.best.score):
             with suppress(StopError):
-                Newton(state, rows, self._sparsity).round(step)
-            if _rms(self._validation.misfit(state.model)) <= self.best.error:
+                Newton(state, rows, self._sparsity).round(step, steps=2)
+            if root_mean_square(self._validation.misfit(state.model)) <= allowed:
                 self.best = self.best._replace(state=state)
 
 
 def grid_size(model: torch.nn.Module) -> int | None:
     bases = [layer.basis for layer in trained_splines(model)]
     return max((basis.grid_size for basis in bases if isinstance(basis, BSpline)), default=None)
-
-
-def _rms(values: Tensor) -> float:
-    return float(values.square().mean().sqrt())

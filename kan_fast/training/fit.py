@@ -17,18 +17,17 @@ from kan_fast.layers.finding import check_own_coefficients
 from kan_fast.training.budget import Budget, progress_bar
 from kan_fast.training.course import Course, Record, grid_size
 from kan_fast.training.knots import trained_layers
-from kan_fast.training.least_squares import trainable, weight_count
+from kan_fast.training.least_squares import root_mean_square, trainable, weight_count
 from kan_fast.training.normal_equations import MOST_WEIGHTS
 from kan_fast.training.penalties import FIRST_STRENGTHS
 from kan_fast.training.ranks import shared
-from kan_fast.training.samples import Samples
-from kan_fast.training.tables import as_columns, as_targets, first_weight
+from kan_fast.training.samples import Samples, regression_samples, split
+from kan_fast.training.tables import first_weight, in_order_of
 from kan_fast.training.trainers import State, newton_rows
-from kan_fast.training.units import is_untrained, mean_and_spread, with_units
+from kan_fast.training.units import is_untrained, with_units
 
 DEFAULT_SECONDS = 30
 _OPTIONS = "grids", "sparsity", "seconds", "steps", "optimizer", "progress"
-_MOST_HELD_OUT = 4096
 _WORK_PER_SECOND = 2e9  # rows * weights^2 of one step, for each second of the budget
 
 
@@ -70,7 +69,8 @@ def fit(
         raise TypeError(f"fit has no option {min(unknown)!r}; it has {', '.join(_OPTIONS)}")
     samples = regression_samples(x, y, noise, first_weight(model).device)
     if isinstance(validation, tuple | list) and len(validation) == 2:
-        held = regression_samples(validation[0], validation[1], None, samples.x.device)
+        held_x, held_y = in_order_of(x, validation[0], "x"), in_order_of(y, validation[1], "y")
+        held = regression_samples(held_x, held_y, None, samples.x.device)
         if (held.x.shape[1], held.y.shape[1]) != (samples.x.shape[1], samples.y.shape[1]):
             raise ValueError("the validation pair must have the columns of x and of y")
         usual = samples.weight.square().mean(0).sqrt().expand_as(held.y)
@@ -79,21 +79,13 @@ def fit(
         choosing = float(validation)
     else:
         raise ValueError(f"validation must be a share under 1 or a pair (x, y), not {validation!r}")
+    chosen_by = choosing if isinstance(choosing, Samples) else [choosing]
     return shared(
         lambda: fit_samples(model, samples, choosing, seed, **options),
-        lambda: [*samples, seed, weight_count(model), options | {"progress": None}],
+        lambda: [*samples, *chosen_by, seed, weight_count(model), options | {"progress": None}],
         distributed,
         samples.x.device,
     )
-
-
-def regression_samples(x: Any, y: Any, noise: Any, device: torch.device) -> Samples:
-    inputs = as_columns(x, "x").values
-    targets, weight = as_targets(y, noise, len(inputs))
-    size = (mean_and_spread(targets, weight)[1] * weight).square().mean(0).sqrt()
-    if (weight != weight[:, :1]).any():  # the noise also says how the outputs compare
-        size = size.square().mean().sqrt()
-    return Samples(inputs.to(device), targets.to(device), (weight / size).to(device))
 
 
 def fit_samples(
@@ -156,7 +148,7 @@ def _in_dtype(
     """It stays in float64 if float32 would spoil it, as it does targets of 1e7 that vary by 1."""
     model.zero_grad()
     narrow = copy.deepcopy(model).to(dtype)
-    rounded = float(held.misfit(narrow).square().mean().sqrt())
+    rounded = root_mean_square(held.misfit(narrow))
     if dtype is torch.float32 and rounded > max(2 * error, 1e-3):
         return model, error
     return narrow, max(error, rounded)
@@ -171,18 +163,6 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         yield
-
-
-def split(samples: Samples, validation: float | Samples, seed: int) -> tuple[Samples, Samples]:
-    """The training rows, shuffled, and the validation rows."""
-    generator = torch.Generator().manual_seed(seed)
-    samples = samples.take(torch.randperm(samples.size, generator=generator, device="cpu"))
-    if isinstance(validation, Samples):
-        return samples, validation
-    count = min(int(validation * samples.size), _MOST_HELD_OUT)
-    if count < 3:  # so few would choose by chance
-        return samples, samples.take(slice(_MOST_HELD_OUT))
-    return samples.take(slice(count, None)), samples.take(slice(count))
 
 
 def _fold_scales(model: nn.Module) -> dict[str, bool]:

@@ -44,3 +44,7 @@ def assign(parameters: Sequence[Tensor], values: Tensor) -> None:
     pieces = values.split([parameter.numel() for parameter in parameters])
     for parameter, piece in zip(parameters, pieces, strict=True):
         parameter.copy_(piece.view_as(parameter))
+
+
+def root_mean_square(values: Tensor) -> float:
+    return float(values.square().mean().sqrt())

@@ -7,6 +7,7 @@ rows. So no choice, which may hang on a clock or on rounding, can differ between
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from enum import IntEnum
 from functools import cache
 from typing import Any
@@ -21,6 +22,7 @@ from kan_fast.training.least_squares import Block
 from kan_fast.training.linearized import Linearized, Workspace
 
 _LEAST_WORK = 5e8  # rows * weights^2: a smaller step takes less time than its messages
+_LONGEST_WAIT = timedelta(weeks=3)  # rank 0 may work alone for the whole of a budget
 _leading = threading.local()
 
 
@@ -148,7 +150,8 @@ def _has_peers() -> bool:
 
 @cache
 def _group(world: Any) -> Any:
-    return dist.new_group(backend="gloo")  # the program's own may take GPU tensors only
+    """The program's own may take GPU tensors only."""
+    return dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
 
 
 def _check_alike(inputs: Sequence[Any], group: Any) -> None:
@@ -161,6 +164,7 @@ def _check_alike(inputs: Sequence[Any], group: Any) -> None:
     dist.all_gather_object(found, digest.hexdigest(), group)
     if len(set(found)) > 1:
         raise ValueError(
-            "the ranks were given different data, problems or seeds. To share one job, give all "
-            "the same, with any random data seeded; for a job on each, pass distributed=False"
+            "the ranks were given different data, problems, starts or seeds. To share one job, "
+            "give all the same, with any random data seeded; for a job on each, pass "
+            "distributed=False"
         )

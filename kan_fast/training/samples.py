@@ -8,9 +8,11 @@ from torch import Tensor, nn
 from kan_fast.ops.jacobian import weight_jacobian
 from kan_fast.training.least_squares import weight_count
 from kan_fast.training.structured import Structured
+from kan_fast.training.tables import as_columns, as_targets
 
 _BLOCK_ENTRIES = 2**23  # of a block's Jacobian
 _CHUNK = 2**14  # rows evaluated at a time
+_MOST_HELD_OUT = 4096
 
 
 class Samples(NamedTuple):
@@ -43,6 +45,35 @@ class Samples(NamedTuple):
     @torch.no_grad()
     def misfit(self, model: nn.Module) -> Tensor:
         return torch.cat([part.residuals(model(part.x)) for part in self.in_parts(_CHUNK)])
+
+
+def mean_and_spread(y: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Of each column. A constant one gets its size as its spread, or else one."""
+    shares = weight**2 / (weight**2).sum(0)
+    mean = (shares * y).sum(0)
+    spread = (shares * (y - mean) ** 2).sum(0).sqrt()
+    return mean, spread.where(spread > 1e-14 * mean.abs(), mean.abs().where(mean != 0, 1))
+
+
+def regression_samples(x: Any, y: Any, noise: Any, device: torch.device) -> Samples:
+    inputs = as_columns(x, "x").values
+    targets, weight = as_targets(y, noise, len(inputs))
+    size = (mean_and_spread(targets, weight)[1] * weight).square().mean(0).sqrt()
+    if (weight != weight[:, :1]).any():  # the noise also says how the outputs compare
+        size = size.square().mean().sqrt()
+    return Samples(inputs.to(device), targets.to(device), (weight / size).to(device))
+
+
+def split(samples: Samples, validation: float | Samples, seed: int) -> tuple[Samples, Samples]:
+    """The training rows, shuffled, and the validation rows."""
+    generator = torch.Generator().manual_seed(seed)
+    samples = samples.take(torch.randperm(samples.size, generator=generator, device="cpu"))
+    if isinstance(validation, Samples):
+        return samples, validation
+    count = min(int(validation * samples.size), _MOST_HELD_OUT)
+    if count < 3:  # so few would choose by chance
+        return samples, samples.take(slice(_MOST_HELD_OUT))
+    return samples.take(slice(count, None)), samples.take(slice(count))
 
 
 def all_logits(outputs: Tensor) -> Tensor:

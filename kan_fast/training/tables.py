@@ -53,6 +53,19 @@ def column_names(table: Columns, names: Sequence[str] | None) -> list[str]:
     return listed
 
 
+def in_order_of(table: Any, held: Any, label: str) -> Any:
+    """Validation rows with their columns in a table's order, if DataFrames that share any name."""
+    names, found = (list(getattr(each, "columns", ())) for each in (table, held))
+    if names == found or not set(names) & set(found):
+        return held
+    if set(names) != set(found):
+        raise ValueError(
+            f"the validation {label} has the columns {found}, and {label} has {names}; give both "
+            "the same"
+        )
+    return held[names]
+
+
 def as_targets(y: Any, noise: Any, rows: int) -> tuple[Tensor, Tensor]:
     """The targets (rows, outputs), and one over the noise of each."""
     targets = as_columns(y, "y").values
@@ -102,3 +115,14 @@ def as_floats(values: Any, label: str) -> Tensor:
         raise ValueError(
             f"{label} must hold real numbers ({error}); encode or drop what does not"
         ) from error
+
+
+def broadcast(columns: dict[str, Tensor]) -> dict[str, Tensor]:
+    try:
+        return dict(zip(columns, torch.broadcast_tensors(*columns.values()), strict=True))
+    except RuntimeError:
+        shapes = ", ".join(f"{name} {tuple(values.shape)}" for name, values in columns.items())
+        raise ValueError(
+            f"these shapes do not broadcast: {shapes}. Give equal lengths for scattered points, "
+            "or x[:, None] and y for a grid"
+        ) from None

@@ -8,19 +8,11 @@ from torch import Tensor, nn
 from kan_fast.layers.linear import KANLinear
 from kan_fast.layers.network import KAN
 from kan_fast.layers.nodes import InputUnits, OutputUnits
-from kan_fast.training.samples import Samples
+from kan_fast.training.samples import Samples, mean_and_spread
 from kan_fast.training.structured import Structured
 from kan_fast.training.tables import first_weight
 
 _PROBE_ROWS = 2048
-
-
-def mean_and_spread(y: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Of each column. A constant one gets its size as its spread, or else one."""
-    shares = weight**2 / (weight**2).sum(0)
-    mean = (shares * y).sum(0)
-    spread = (shares * (y - mean) ** 2).sum(0).sqrt()
-    return mean, spread.where(spread > 1e-14 * mean.abs(), mean.abs().where(mean != 0, 1))
 
 
 def is_untrained(model: nn.Module, samples: Samples) -> bool:

@@ -8,6 +8,7 @@ from torch import nn
 
 from kan_fast import KAN, KANLinear, derivatives, fit
 from kan_fast.bases import Chebyshev, Wavelet
+from kan_fast.training import course
 from kan_fast.training.levenberg_marquardt import LevenbergMarquardt
 from tests.support import PATHS, assert_agree
 
@@ -162,6 +163,45 @@ def test_an_interruption_gives_the_best_so_far(monkeypatch):
     found = fit(KAN([2, 3, 1]), x, law(x), steps=50)
     assert found.status == "interrupted"
     assert error(found.model, x, law(x)) < 0.3
+
+
+@pytest.mark.parametrize("optimizer", ["lm", "adam"])
+def test_nan_gives_the_best_so_far(optimizer, monkeypatch):
+    step, calls = course.Course._step, iter(range(5 if optimizer == "lm" else 60))
+
+    def spoilt(self, optimiser, blocks):
+        if next(calls, None) is None:
+            next(blocks[0].model.parameters()).detach().fill_(torch.nan)
+        return step(self, optimiser, blocks)
+
+    monkeypatch.setattr(course.Course, "_step", spoilt)
+    x = uniform(200, 1)
+    found = fit(KAN([1, 1]), x, (9 * x).sin(), optimizer=optimizer, steps=100)
+    assert found.status == "NaN or infinite residuals"
+    assert error(found.model, x, (9 * x).sin()) < 1
+
+
+def test_validation_columns_go_by_name():
+    x = pd.DataFrame(uniform(200, 2).numpy(), columns=["a", "b"])
+    y = pd.DataFrame({"u": np.sin(3 * x.a), "v": x.b**2})
+    model = KAN([2, 2])
+
+    def fitted(*held):
+        return fit(model, x[50:], y[50:], validation=held, grids=(), steps=4).error
+
+    assert fitted(x[:50][["b", "a"]], y[:50][["v", "u"]]) == fitted(x[:50], y[:50])
+    with pytest.raises(ValueError, match=r"validation x has the columns \['b', 'c'\]"):
+        fitted(x[:50].set_axis(["b", "c"], axis=1), y[:50])
+
+
+@pytest.mark.parametrize("is_pair", [False, True])
+def test_the_last_steps_take_in_every_row_when_none_is_held_out(is_pair, monkeypatch):
+    monkeypatch.setattr(course, "newton_rows", lambda weights: 500)
+    x, fresh = uniform(20_000, 1), uniform(2000, 1)
+    y = x.sin() + 0.3 * torch.randn_like(x)
+    validation = (fresh, fresh.sin() + 0.3 * torch.randn_like(fresh)) if is_pair else 0
+    found = fit(KAN([1, 1]), x, y, validation=validation, grids=(), steps=8)
+    assert error(found.model, fresh, fresh.sin()) < 0.02  # 500 rows leave about 0.05
 
 
 FRAME = pd.DataFrame({"speed": [1.0, 2, 3], "load": [4.0, 5, 6]})
