@@ -13,6 +13,7 @@ from kan_fast.pinn.run import Run
 from kan_fast.pinn.scaling import first_guess
 from kan_fast.pinn.survey import Survey
 from kan_fast.pinn.terms import Term
+from kan_fast.pinn.tracing import is_never_finite
 from kan_fast.pinn.unknowns import Unknowns
 from kan_fast.pinn.window import ROUND, Window
 from kan_fast.training.levenberg_marquardt import LevenbergMarquardt
@@ -28,10 +29,22 @@ _MOST_SHRINK = 30
 def first_window(run: Run, terms: Sequence[Term]) -> Window:
     """A window that has no earlier one to take its scales from."""
     trial = _calibrated(run, terms)
+    _check_defined(trial)
     network = trial.network.requires_grad_()
     if run.design.model != DEFAULT_MODEL or run.design.task.is_fixed:
         network.body = run.build(0)
     return Window(run, terms, network, 0, trial.ceiling)
+
+
+def _check_defined(survey: Survey) -> None:
+    """Training would spend its budget on the rest of a region, and never mend such a part."""
+    for term, points, fault in survey.undefined():
+        is_part = len(points.x) < len(survey.pools[survey.terms.index(term)].x)
+        if is_part and term.is_local and is_never_finite(term, points.take(slice(1))):
+            raise ValueError(
+                f"{fault}, whatever the fields are; look for a root, logarithm or division that "
+                "is undefined there, and guard it with torch.where or narrow the domain"
+            )
 
 
 def _calibrated(run: Run, terms: Sequence[Term]) -> Survey:
@@ -77,7 +90,7 @@ def _trial(
         unknowns.requires_grad_(any(term.observed is not None for term in terms))
     network = FieldNetwork(body, ranges, run.design.layout, offset, scale, unknowns)
     counts = point_counts(terms, interior_count(terms[0], network.size) // 2)
-    collocation = Collocation(run.sampler, {})
+    collocation = Collocation(run.sampler, {}, {})
     metric = network.metric(ladder.metric(network.body))
     optimiser = LevenbergMarquardt(network.weights(), metric, run.workspace)
 

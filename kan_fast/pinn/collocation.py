@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 
+import torch
 from torch import Tensor
 
 from kan_fast.pinn.geometry.patches import Curve
@@ -45,15 +46,17 @@ def _faces(part: Part) -> float:
 class Collocation:
     """Each term's points, in generations: a new one replaces the oldest."""
 
-    def __init__(self, sampler: Sampler, weights: Mapping[str, float]) -> None:
-        self._sampler, self._weights = sampler, weights
+    def __init__(
+        self, sampler: Sampler, weights: Mapping[str, float], missed: Mapping[str, Points]
+    ) -> None:
+        self._sampler, self._weights, self._missed = sampler, weights, missed
         self._generations: dict[Term, deque[Points]] = {}
         self._densities: dict[str, Density] = {}  # by name, so that they outlast a change of terms
 
     def pools(self, terms: Sequence[Term], counts: Sequence[int]) -> list[Points]:
-        """Fresh points for each term."""
+        """Fresh points for each term, and any that training has missed before."""
         return [
-            self._sampler.draw(term, count, self._densities.get(term.name))
+            self._with_missed(term, self._sampler.draw(term, count, self._densities.get(term.name)))
             for term, count in zip(terms, counts, strict=True)
         ]
 
@@ -76,6 +79,14 @@ class Collocation:
                 row *= self._weights.get(label, 1) * (max(insistence, 1) if insists else 1)
             pieces.append(Piece(term, points, weight))
         return pieces
+
+    def _with_missed(self, term: Term, pool: Points) -> Points:
+        if (missed := self._missed.get(term.name)) is None:
+            return pool
+        inside = torch.stack([part.covers(missed.x, 0) for part in term.parts]).any(0)
+        missed = missed.take(inside)
+        pool = joined([pool, missed._replace(mass=pool.mass.median().expand(len(missed.x)))])
+        return pool._replace(mass=pool.mass / pool.mass.sum())
 
     def _renewed(self, term: Term, pool: Points, share: Tensor, count: int) -> Points:
         if generations := self._generations.get(term):

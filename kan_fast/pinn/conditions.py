@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from kan_fast.pinn.domain import Domain
 from kan_fast.pinn.regions import Region
-from kan_fast.training.tables import as_floats
+from kan_fast.training.tables import as_floats, broadcast
 
 Function = Callable[[Any], Any]  # takes `p`; returns one (N,) tensor or a list of them
 
@@ -96,17 +95,6 @@ class Observations:
                 f"{float(sizes[bad][0]):g}; leave it out for exact values"
             )
         return sizes
-
-
-def broadcast(columns: dict[str, Tensor]) -> dict[str, Tensor]:
-    try:
-        return dict(zip(columns, torch.broadcast_tensors(*columns.values()), strict=True))
-    except RuntimeError:
-        shapes = ", ".join(f"{name} {tuple(values.shape)}" for name, values in columns.items())
-        raise ValueError(
-            f"these shapes do not broadcast: {shapes}. Give equal lengths for scattered points, "
-            "or x[:, None] and y for a grid"
-        ) from None
 
 
 def check_function(owner: str, function: Any) -> None:

@@ -14,6 +14,7 @@ from kan_fast.pinn.geometry.patches import Area, Curve, Plane
 from kan_fast.pinn.names import TIME, check_names, check_unambiguous
 from kan_fast.pinn.parts import ROUNDING, Part, Range, Ranges
 from kan_fast.pinn.regions import Region
+from kan_fast.training.tables import as_floats, broadcast
 
 _LONGEST_TEXT = 200
 
@@ -121,11 +122,20 @@ class Domain:
 
     def contains(self, /, **coordinates: Any) -> Tensor:
         """Whether each point is in the domain or on its boundary. The arrays broadcast."""
+        x = self.stacked(coordinates, "contains")
+        return self.whole.covers(x.reshape(-1, x.shape[-1]), ROUNDING).view(x.shape[:-1])
+
+    def stacked(self, coordinates: dict[str, Any], taker: str) -> Tensor:
+        """(*, coordinates), from tensors, arrays or numbers; on the device of any tensor."""
         if coordinates.keys() != self.ranges.keys():
-            raise TypeError(f"contains takes each of {', '.join(self.ranges)} by name")
-        columns = [torch.as_tensor(coordinates[n], dtype=torch.float64) for n in self.ranges]
-        x = torch.stack(torch.broadcast_tensors(*columns), -1)
-        return self.whole.covers(x.reshape(-1, len(columns)), ROUNDING).view(x.shape[:-1])
+            raise TypeError(
+                f"{taker} takes each of {', '.join(self.ranges)} by name, and was given "
+                f"{', '.join(coordinates) or 'none'}"
+            )
+        columns = broadcast({name: as_floats(coordinates[name], name) for name in self.ranges})
+        x = torch.stack(list(columns.values()), -1)
+        devices = [c.device for c in coordinates.values() if isinstance(c, Tensor) and not c.is_cpu]
+        return x.to(devices[0]) if devices else x
 
     def narrowed(self, **where: float | Range) -> Ranges:
         """The ranges, with these in place of their own."""

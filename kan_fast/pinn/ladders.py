@@ -211,7 +211,7 @@ class _Given(Ladder):
             raise ValueError(f"{expected}. It raised: {error}") from error
         if shape != (3, outputs):
             raise ValueError(f"{expected}. From 3 rows it gave shape {tuple(shape)}")
-        if not any(weight.requires_grad for weight in self._model.parameters()):
+        if not trainable(self._model):
             raise ValueError("the model has no weights to train; unfreeze some")
 
     def build(self, rung: int) -> nn.Module:

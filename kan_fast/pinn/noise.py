@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from kan_fast.pinn.priors import choose_priors
 from kan_fast.pinn.survey import Survey
 from kan_fast.pinn.terms import LEAST_SIZE, NOISE, Points, Term
 from kan_fast.pinn.window import Window
+from kan_fast.training.least_squares import root_mean_square
 
 _LEAST_TRUST = 1e-3
 _FITTED = 3.0  # the mean square misfit over the stated noise's, below which data count as fitted
@@ -45,7 +45,7 @@ class Misfit(NamedTuple):
         ninth = 2 / (9 * len(self.values))  # Wilson and Hilferty's quantile
         chance = (1 - ninth + _SIGMAS * ninth**0.5) ** 3 * self.is_stated
         share = 1 - chance / max(self.chi_square, 1e-300)
-        return _rms(self.values / self.size) * max(share, 0) ** 0.5
+        return root_mean_square(self.values / self.size) * max(share, 0) ** 0.5
 
     @property
     def level(self) -> float:
@@ -105,7 +105,8 @@ class Weighing:
         """Whether the noise so outweighs the other residuals that a better network is no use."""
         if not self.is_lowered or self._window.run.settings.tolerance:
             return False
-        noise = max(_rms(m.noise / m.size) for m in misfits(self._window.best.survey).values())
+        found = misfits(self._window.best.survey).values()
+        noise = max(root_mean_square(misfit.noise / misfit.size) for misfit in found)
         return self._trust < 3 * _LEAST_TRUST and self._window.residual < 1e-3 * noise
 
     def adjust(self) -> bool:
@@ -115,7 +116,7 @@ class Weighing:
             return False
         pairs = zip((t for t in survey.terms for _ in t.uses), survey.residuals, strict=True)
         physics = math.hypot(*(residual for term, residual in pairs if term.observed is None))
-        noise = max(_rms(misfit.noise / misfit.size) for misfit in found.values())
+        noise = max(root_mean_square(misfit.noise / misfit.size) for misfit in found.values())
         # The equations' slack biases by trust^2, and their error by (physics / trust)^2.
         is_pulled = physics < 3 * self._pull * self._trust**2  # and not at the network's limit
         wanted = max(physics**0.5 / (6 if is_pulled else 1), _LEAST_TRUST)
@@ -150,7 +151,3 @@ class Weighing:
         window.retarget(terms)
         if self._has_priors:
             choose_priors(window, self._level)
-
-
-def _rms(values: Tensor) -> float:
-    return float(torch.mean(values**2) ** 0.5)

@@ -13,7 +13,7 @@ from kan_fast.pinn.rows import Rows, in_blocks, loss_gradient
 from kan_fast.pinn.run import Run
 from kan_fast.pinn.window import ROUND, Window
 from kan_fast.training.first_order import FirstOrder, lbfgs
-from kan_fast.training.least_squares import Block, Optimiser
+from kan_fast.training.least_squares import Block, Optimiser, weight_count
 from kan_fast.training.normal_equations import most_rows
 
 _ROUND = 100  # first-order steps between looks at fresh points
@@ -53,8 +53,7 @@ def train(run: Run, windows: list[Window]) -> None:
 
 def _too_large(run: Run) -> bool:
     model = run.settings.model
-    weights = [] if isinstance(model, str) else [w for w in model.parameters() if w.requires_grad]
-    return most_rows(sum(weight.numel() for weight in weights)) < _LEAST_ROWS
+    return not isinstance(model, str) and most_rows(weight_count(model)) < _LEAST_ROWS
 
 
 class _Stage:

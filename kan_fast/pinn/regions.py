@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kan_fast.pinn.geometry.edges import TOUCH
-from kan_fast.pinn.geometry.patches import Curve
+from kan_fast.pinn.geometry.figures import combined
+from kan_fast.pinn.geometry.patches import Area, Curve
 from kan_fast.pinn.parts import Part
 
 if TYPE_CHECKING:
@@ -54,6 +55,37 @@ class Region:
             return self.domain, self.parts, other.parts
         domain = max(domains, key=lambda each: (len(each.ranges), bool(each.area)))
         return domain, domain.extended(self), domain.extended(other)
+
+
+def disjoint(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    """Parts that cover the same points, each of them once."""
+    found: list[Part] = []
+    for number, part in enumerate(parts):
+        pieces = [part]
+        for other in parts[:number]:
+            pieces = [rest for piece in pieces for rest in _outside(piece, other)]
+        found += pieces
+    return tuple(found)
+
+
+def _outside(part: Part, other: Part) -> list[Part]:
+    """The pieces of it that the other leaves: slabs beside their common box, then its patch's."""
+    if part.free != other.free:
+        return [part]
+    pieces, common = [], part
+    for name in (name for name in part.ranges if name not in part.plane):
+        (low, high), (first, last) = part.ranges[name], other.ranges[name]
+        first, last = max(low, first), min(high, last)
+        if first > last or (first == last and low < high):
+            return [part]
+        pieces += [common.over(**{name: (a, b)}) for a, b in ((low, first), (last, high)) if a < b]
+        common = common.over(**{name: (first, last)})
+    if isinstance(own := part.patch, Area):
+        figure = combined(own.figure, "-", other.figure_in(own.plane))
+        rest = common._replace(patch=Area(own.plane, figure)) if figure.edges.size else None
+    else:
+        rest = _less(common, (other._replace(ranges=common.ranges),))
+    return [*pieces, rest] if rest else pieces
 
 
 def _less(part: Part, others: tuple[Part, ...]) -> Part | None:

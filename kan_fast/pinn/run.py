@@ -11,15 +11,15 @@ from kan_fast.pinn.ladders import Ladder, Task, ladder_for
 from kan_fast.pinn.layout import Layout, Wedge
 from kan_fast.pinn.names import TIME
 from kan_fast.pinn.network import FieldNetwork
-from kan_fast.pinn.parts import Range
+from kan_fast.pinn.parts import Range, Ranges
 from kan_fast.pinn.problem import Problem
 from kan_fast.pinn.resolution import degree_of_data
 from kan_fast.pinn.sampling import Sampler
 from kan_fast.pinn.scaling import first_guess
 from kan_fast.pinn.settings import Settings
 from kan_fast.pinn.statement import terms_of
-from kan_fast.pinn.terms import Term
-from kan_fast.pinn.time_windows import terms_within
+from kan_fast.pinn.terms import Points, Term
+from kan_fast.pinn.time_windows import continuity_labels, terms_within
 from kan_fast.training.budget import Budget, Stopwatch
 from kan_fast.training.fit import seeded
 from kan_fast.training.linearized import Workspace
@@ -44,6 +44,9 @@ class Design(NamedTuple):
     task: Task
     rough_scale: Tensor
 
+    def with_layout(self, layout: Layout, ranges: Ranges) -> "Design":
+        return self._replace(layout=layout, task=self.task._replace(inputs=layout.width(ranges)))
+
 
 class Run:
     def __init__(
@@ -57,6 +60,7 @@ class Run:
         self.problem, self.settings, self.budget, self.sampler = problem, settings, budget, sampler
         self.terms = terms_of(problem, sampler.device)
         labels = [label for term in self.terms for label in term.labels]
+        labels += continuity_labels(problem, self.terms)
         for option, known in (("weights", labels), ("scales", list(problem.fields))):
             if unknown := getattr(settings, option).keys() - set(known):
                 raise ValueError(f"{option} names {sorted(unknown)}; choose from {known}")
@@ -67,6 +71,9 @@ class Run:
         self.design = (design or self._design(offset))._replace(rough_scale=self.rough_scale)
         self.ladder = ladder_for(self.design.model, self.design.task)
         self.workspace, self.clock = Workspace(), Stopwatch()
+        self.missed: dict[
+            str, Points
+        ] = {}  # by term: where a last look found what training had not
         self.history: list[Record] = []
         self.on_round: Callable[[], None] = lambda: None
         self.stopped = False
@@ -81,9 +88,8 @@ class Run:
     def add_wedges(self, wedges: tuple[Wedge, ...]) -> None:
         """For the networks that are built from now on."""
         layout = self.design.layout._replace(wedges=self.design.layout.wedges + wedges)
-        task = self.design.task._replace(inputs=layout.width(self.problem.domain.ranges))
-        self.design, self.suspects = self.design._replace(layout=layout, task=task), []
-        self.ladder = ladder_for(self.design.model, task)
+        self.design, self.suspects = self.design.with_layout(layout, self.problem.domain.ranges), []
+        self.ladder = ladder_for(self.design.model, self.design.task)
 
     def terms_over(self, times: Range, previous: FieldNetwork | None) -> list[Term]:
         return terms_within(self.problem, self.terms, times, previous)

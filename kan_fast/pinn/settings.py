@@ -1,7 +1,9 @@
 """The choices that an expert may take from the solver."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import nn
 
@@ -40,6 +42,8 @@ class Settings:
             check_integer("each of grids", size, 1)
         if self.grids and not isinstance(self.model, nn.Module):
             raise ValueError("grids refines a model of your own; pass one, such as KAN([2, 8, 1])")
+        for name, pair in self.scales.items():
+            _check_pair(name, pair)
         positive = {
             "tolerance": DEFAULT_TOLERANCE if self.tolerance is None else self.tolerance,
             "learning_rate": self.learning_rate,
@@ -53,3 +57,13 @@ class Settings:
     def is_recipe(self) -> bool:
         """Whether to train as the papers do: one network, on fixed points, in set stages."""
         return self.optimizer != "lm" or self.weighting != "fixed" or bool(self.grids)
+
+
+def _check_pair(name: str, pair: Any) -> None:
+    expected = f"scales[{name!r}] must be a finite (offset, scale), such as (0, 2), not {pair!r}"
+    try:
+        offset, _ = map(float, pair)
+    except (TypeError, ValueError):
+        raise ValueError(expected) from None
+    if not math.isfinite(offset):
+        raise ValueError(expected)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from kan_fast.ops.derivatives import derivatives
-from kan_fast.pinn.conditions import broadcast
 from kan_fast.pinn.domain import Domain
 from kan_fast.pinn.names import TIME, Names
 from kan_fast.pinn.network import FieldNetwork
@@ -18,7 +17,6 @@ from kan_fast.pinn.run import Design, Record
 from kan_fast.pinn.survey import Survey
 from kan_fast.pinn.terms import points_at
 from kan_fast.pinn.uncertainty import Estimate
-from kan_fast.training.tables import as_floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -135,17 +133,9 @@ class Solution:
 
     def stacked(self, coordinates: dict[str, Any]) -> Tensor:
         """(*, coordinates), checked."""
-        ranges = self.domain.ranges
-        if coordinates.keys() != ranges.keys():
-            raise TypeError(
-                f"a solution takes each of {', '.join(ranges)} by name, and was given "
-                f"{', '.join(coordinates) or 'none'}"
-            )
-        columns = broadcast({name: as_floats(coordinates[name], name) for name in ranges})
-        x = torch.stack(list(columns.values()), -1)
-        self.problem.check_inside(self.problem.wrapped(x), "the solution was asked for")
-        devices = [c.device for c in coordinates.values() if isinstance(c, Tensor) and not c.is_cpu]
-        return x.to(devices[0]) if devices else x
+        x = self.domain.stacked(coordinates, "a solution")
+        self.problem.check_inside(self.problem.wrapped(x.cpu()), "the solution was asked for")
+        return x
 
     def _standard_errors(self, x: Tensor) -> dict[str, Tensor]:
         network, names = self.stretches[0].network, list(self.problem.unknowns)

@@ -1,9 +1,8 @@
 """The solver's entrance."""
 
-import copy
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -11,26 +10,23 @@ import torch
 from kan_fast.arguments import check_integer
 from kan_fast.pinn import recipes, schedule
 from kan_fast.pinn.calibration import first_window
-from kan_fast.pinn.collocation import point_counts
-from kan_fast.pinn.marching import open_window
-from kan_fast.pinn.names import TIME
-from kan_fast.pinn.noise import doubts, unexplained
-from kan_fast.pinn.parts import Part
 from kan_fast.pinn.problem import Problem
-from kan_fast.pinn.quadrature import measure
+from kan_fast.pinn.resuming import checked_start, resumed
 from kan_fast.pinn.run import Run
 from kan_fast.pinn.sampling import Sampler
-from kan_fast.pinn.settings import DEFAULT_TOLERANCE, Settings
-from kan_fast.pinn.solution import Solution, Stretch
+from kan_fast.pinn.settings import Settings
+from kan_fast.pinn.solution import Solution
 from kan_fast.pinn.statement import signature
 from kan_fast.pinn.time_windows import is_initial_value
-from kan_fast.pinn.uncertainty import Estimate, estimated
-from kan_fast.pinn.window import LOST, Snapshot, Window
+from kan_fast.pinn.uncertainty import estimated
+from kan_fast.pinn.verdict import ending, last_look, misled, note_missed, solution_of
+from kan_fast.pinn.window import Snapshot, Window
 from kan_fast.training.budget import Budget, StopError, progress_bar
+from kan_fast.training.least_squares import flattened
 from kan_fast.training.ranks import shared
 
 DEFAULT_SECONDS = 60
-_FINAL_POINTS = 8192  # four times this many, inside the domain, give the reported residuals
+_OPTIONS = "seconds", "steps", *(option.name for option in fields(Settings))
 
 
 def solve(
@@ -69,6 +65,8 @@ def solve(
     """
     if not isinstance(problem, Problem):
         raise TypeError(f"solve takes a Problem, not {problem!r}")
+    if unknown := options.keys() - set(_OPTIONS):
+        raise TypeError(f"solve has no option {min(unknown)!r}; it has {', '.join(_OPTIONS)}")
     if torch.device(device).type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device={str(device)!r}, but torch finds no GPU here; use device='cpu'")
     seconds = DEFAULT_SECONDS if seconds is None and steps is None else seconds
@@ -78,8 +76,11 @@ def solve(
         return _solve(problem, Budget(seconds, steps), sampler, start, progress, callback, options)
 
     def inputs() -> list[Any]:
+        stretches = start.stretches if isinstance(start, Solution) else ()
+        weights = [flattened(stretch.network.weights()).cpu() for stretch in stretches]
+        given = seed, seconds, steps, repr(problem.domain), options
         with torch.inference_mode(False), torch.enable_grad():
-            return [seed, seconds, steps, repr(problem.domain), options, *signature(problem)]
+            return [*given, *weights, *signature(problem)]
 
     return shared(work, inputs, distributed, sampler.device)
 
@@ -93,7 +94,7 @@ def _solve(
     callback: Callable[[Solution], Any] | None,
     options: dict[str, Any],
 ) -> Solution:
-    design = None if start is None else _checked_start(problem, start, options).design
+    design = None if start is None else checked_start(problem, start, options).design
     if design is not None:
         options["model"] = design.model
     settings = Settings(**options)
@@ -105,149 +106,53 @@ def _solve(
                 "windows needs the default optimiser and an initial-value problem: one with time, "
                 "and no unknowns, observations or conditions at later instants"
             )
-        windows = [] if start is None else _resumed(run, start, marches)
-        with progress_bar(budget, progress) as show:
+        windows = [] if start is None else resumed(run, start, marches)
+        with progress_bar(budget, progress) as show, suppress(KeyboardInterrupt):
 
             def on_round() -> None:
                 last = run.history[-1]
                 show(f"step {last.step}, {last.size} weights, residual {last.residual:.1e}")
                 if callback is not None:
-                    callback(_solution(run, [window.best for window in windows], "running", False))
+                    callback(solution_of(run, [each.result for each in windows], "running", False))
 
             run.on_round = on_round
-            status = _train(run, windows)
-        run.stopped = True
-        if not windows:
-            windows.append(first_window(run, run.terms))
-        with suppress(KeyboardInterrupt):  # a second Ctrl-C skips the last look, and loses nothing
-            snapshots = _final_snapshots(run, windows)
+            status, snapshots = _train_and_look(run, windows, marches)
             estimate = estimated(run, snapshots[0].survey)
             drift = max(window.drift() for window in windows)
-            return _solution(run, snapshots, status, True, estimate, drift)
-        return _solution(run, [window.best for window in windows], "interrupted", False)
+            return solution_of(run, snapshots, status, True, estimate, drift)
+        if not windows:
+            raise KeyboardInterrupt
+        # A second Ctrl-C skips the last look, and loses nothing.
+        return solution_of(run, [window.result for window in windows], "interrupted", False)
 
 
-def _train(run: Run, windows: list[Window]) -> str:
-    """The status."""
+def _train_and_look(run: Run, windows: list[Window], marches: bool) -> tuple[str, list[Snapshot]]:
+    """The status and the last look. Training goes on while that finds what it has missed."""
+    taken = -1
+    while (stop := _train(run, windows)) is None:
+        snapshots = last_look(run, windows)
+        numbers = misled(run, windows, snapshots)
+        if not numbers or run.budget.taken == taken or run.settings.grids:  # grids are passed once
+            return ending(run, windows, snapshots), snapshots
+        taken = run.budget.taken
+        for number in numbers:
+            note_missed(run, snapshots[number].survey)
+            windows[number].reconsider()
+        # One layer needs shorter windows for a narrow feature, if there is time to march again.
+        if marches and windows[numbers[0]].is_shallow and run.budget.spent < 0.5:
+            del windows[numbers[0] :]
+    run.stopped = True
+    if not windows:
+        windows.append(first_window(run, run.terms))
+    return stop, last_look(run, windows)
+
+
+def _train(run: Run, windows: list[Window]) -> str | None:
+    """What stopped it, unless it ended by itself."""
     try:
         (recipes.train if recipes.applies(run) else schedule.train)(run, windows)
     except StopError as stop:
         return str(stop)
     except KeyboardInterrupt:
         return "interrupted"
-    reached = all(window.residual <= (run.settings.tolerance or 0) for window in windows)
-    return "tolerance reached" if reached and run.settings.tolerance else "no further progress"
-
-
-def _checked_start(problem: Problem, start: Solution, options: dict[str, Any]) -> Solution:
-    if not isinstance(start, Solution):
-        raise TypeError(f"start must be a Solution from an earlier solve, not {start!r}")
-    earlier, model = start.problem, start.design.model
-    outlines = [
-        (
-            list(p.domain.ranges.items()),
-            p.fields,
-            p.periodic,
-            [(n, u[1:]) for n, u in p.unknowns.items()],
-            list(map(_outline, pieces)),
-        )
-        for p, pieces in ((problem, problem.pieces), (earlier, start.design.layout.pieces))
-    ]
-    if outlines[0] != outlines[1] or options.get("model", model) != model:
-        raise ValueError(
-            "start must have the same domain, subdomains in turn, fields, unknowns, periodic "
-            f"coordinates and model; it has {earlier.domain!r}, "
-            f"{len(start.design.layout.pieces)} subdomains, {earlier.fields}, "
-            f"{tuple(earlier.unknowns)}, {earlier.periodic} and {model!r}"
-        )
-    return start
-
-
-def _outline(part: Part) -> list[str]:
-    """Tells it from a part of another shape, size or place."""
-    unit = torch.linspace(0.01, 0.98, 16, dtype=torch.float64, device="cpu")[:, None]
-    points = part.place(unit.expand(-1, len(part.free)))[0]
-    return [f"{value:.9g}" for value in (measure(part), *points.flatten().tolist())]
-
-
-def _resumed(run: Run, start: Solution, marches: bool) -> list[Window]:
-    if not marches and start.stretches[0].network.ranges != run.problem.domain.ranges:
-        raise ValueError(
-            "start is cut into windows of time, which only the default optimiser can go on with, "
-            "on an initial-value problem; make it with windows=1"
-        )
-    growth = run.rough_scale / start.design.rough_scale.to(run.rough_scale)  # the data may differ
-    windows: list[Window] = []
-    for stretch in start.stretches:
-        if marches and stretch.residual > LOST:
-            break  # the march takes over from here
-        network = copy.deepcopy(stretch.network).to(growth.device)
-        network.unit *= growth
-        terms = [replace(run.terms[0], layered=stretch.layered), *run.terms[1:]]
-        if marches:
-            previous = windows[-1].best.survey.network if windows else None
-            terms = run.terms_over(network.ranges[TIME], previous)
-        ceiling = growth * stretch.ceiling.to(growth)
-        windows.append(Window(run, terms, network, stretch.rung, ceiling))
-    return windows
-
-
-def _final_snapshots(run: Run, windows: list[Window]) -> list[Snapshot]:
-    """The best networks, surveyed on points that had no part in choosing them."""
-    ranges, reached = run.problem.domain.ranges, windows[-1].network.ranges
-    if TIME in ranges and reached[TIME][1] < ranges[TIME][1]:  # an untrained one covers the rest
-        windows.append(open_window(run, (reached[TIME][1], ranges[TIME][1]), windows[-1]))
-    snapshots: list[Snapshot] = []
-    for window in windows:
-        if window.unreviewed:
-            window.review()
-        survey, rung = window.best
-        if snapshots:
-            times, previous = survey.network.ranges[TIME], snapshots[-1].survey.network
-            window.terms = run.terms_over(times, previous)
-        counts = point_counts(window.terms, max(_FINAL_POINTS // len(windows), 128))
-        snapshots.append(Snapshot(window.survey(survey.network, [4 * n for n in counts]), rung))
-    return snapshots
-
-
-def _solution(
-    run: Run,
-    snapshots: list[Snapshot],
-    status: str,
-    is_final: bool,
-    estimate: Estimate | None = None,
-    drift: float = 0.0,
-) -> Solution:
-    residuals: dict[str, float] = {}
-    for survey, _ in snapshots:
-        labels = [label for term in survey.terms for label in term.labels]
-        for label, residual in (
-            dict(zip(labels, survey.residuals, strict=True)) | unexplained(survey)
-        ).items():
-            residuals[label] = max(residual, residuals.get(label, 0))
-    if undetermined := estimate.undetermined if estimate else ():
-        status += f"; nothing here determines {', '.join(undetermined)}"
-    tolerance = run.settings.tolerance or DEFAULT_TOLERANCE
-    doubted = list(doubts(snapshots[0].survey, tolerance)) if is_final else []
-    is_met = max(residuals.values()) < tolerance
-    if is_met and drift > 100 * max(tolerance, DEFAULT_TOLERANCE):  # as with a slender beam
-        doubted.append(f"the residuals are small, but the fields have just moved by {drift:.0%}")
-    return Solution(
-        problem=run.problem,
-        converged=is_final and is_met and not (undetermined or doubted),
-        status="; ".join([status, *doubted]),
-        residuals=residuals,
-        seconds=run.budget.elapsed,
-        steps=run.budget.taken,
-        history=tuple(run.history),
-        timings={name: run.clock.seconds[name] for name in ("step", "gram", "factor")},
-        design=run.design,
-        stretches=[
-            Stretch(
-                survey.network, rung, survey.ceiling, survey.terms[0].layered, max(survey.residuals)
-            )
-            for survey, rung in snapshots
-        ],
-        surveys=[survey for survey, _ in snapshots],
-        estimate=estimate,
-    )
+    return None

@@ -1,5 +1,6 @@
 """Turns a problem into terms, and finds the mistakes in it before training starts."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from kan_fast.pinn.conditions import Condition, Integral, Observations
 from kan_fast.pinn.names import TIME
 from kan_fast.pinn.point import Point
 from kan_fast.pinn.problem import Problem
+from kan_fast.pinn.regions import disjoint
 from kan_fast.pinn.sampling import Sampler
 from kan_fast.pinn.subdomains import subdomain_terms
 from kan_fast.pinn.terms import NOISE, Summed, Term, points_at
@@ -78,7 +80,9 @@ def _condition_term(problem: Problem, condition: Condition, number: int, sampler
             f"{name} is an integral, so its region needs a length in space or time, and the same "
             "times throughout; for a value at a point, use a Condition"
         )
-    return Summed(**vars(term), summed=summed, total=float(condition.value))
+    return Summed(
+        **vars(replace(term, parts=disjoint(parts))), summed=summed, total=float(condition.value)
+    )
 
 
 def _observation_terms(problem: Problem, observations: Observations, number: int) -> Iterator[Term]:
@@ -166,15 +170,43 @@ def _check_determined(problem: Problem, terms: Sequence[Term]) -> None:
     by_equation = sum(
         max(time_orders(problem, [replace(equations, uses=(uses,))])) for uses in equations.uses
     )
-    instants = sum(
-        len(term.uses)
-        * len({part.ranges[TIME] for part in term.parts} - {problem.domain.ranges[TIME]})
-        for term in conditions
-    )
     needed = min(by_field, by_equation)
-    if instants < needed and all(term.is_local for term in conditions):
+    instants = _given_at_instants(problem, conditions) + _given_by_integrals(problem, terms)
+    if instants < needed and all(term.observed is None for term in conditions):
         raise ValueError(
             f"the equations are of order {needed} in time, so they need {needed} initial "
             f"condition{'s' * (needed > 1)}, and there are {instants}; add "
             "Condition(domain.initial, ...), with the rate too for a second derivative"
         )
+
+
+def _given_at_instants(problem: Problem, conditions: Sequence[Term]) -> int:
+    """Residuals at one instant fix no more quantities than they read, in however many pieces."""
+    counts = Counter(
+        (times, frozenset(channel for channel in uses if channel[0] < len(problem.fields)))
+        for term in conditions
+        if term.is_local
+        for times in {part.ranges[TIME] for part in term.parts} - {problem.domain.ranges[TIME]}
+        for uses in term.uses
+    )
+    return sum(min(count, len(read)) for (_, read), count in counts.items())
+
+
+def _given_by_integrals(problem: Problem, terms: Sequence[Term]) -> int:
+    """An integral fixes a number and no shape in space, so it serves as an initial condition only
+    with no space, or where an equation with no time derivative may fix the shape."""
+    integrals = [term for term in terms if isinstance(term, Summed)]
+    if not problem.domain.space:
+        return sum(len(term.uses) for term in integrals)
+    whole, orders = len(problem.domain.ranges), time_orders(problem, terms[:1])
+    fixes_shape = any(
+        not any(time_orders(problem, [replace(term, uses=(uses,))]))
+        for term in terms
+        if term.is_local and all(len(part.free) == whole for part in term.parts)
+        for uses in term.uses
+    )
+    return fixes_shape * sum(
+        max([orders[field] for field, _ in uses if field < len(orders)], default=0)
+        for term in integrals
+        for uses in term.uses
+    )

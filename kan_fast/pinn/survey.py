@@ -1,7 +1,7 @@
 """A network's residuals on fresh points, free of units."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -36,9 +36,12 @@ class Survey:
         self.means = mass @ inside[()]  # of every output
         spreads, fields = (mass @ (inside[()] - self.means) ** 2).sqrt(), len(network.scale)
         self.mean, self.spread = self.means[:fields], spreads[:fields]
-        self.vanishing = self.spread < 1e-9 * network.scale  # constant fields, which have no scale
+        # Constant fields, which have no scale.
+        self.vanishing = self.spread < torch.maximum(1e-9 * network.scale, 1e-12 * self.mean.abs())
+        # A unit that has followed their spread down would make much of their rounding.
+        expected = network.unit.maximum(network.scale * self.vanishing.all())
         levels = self.means.abs().clamp(min=1e-150)  # an unknown has the size that it is found to
-        unit = torch.maximum(spreads, _LEAST_SPREAD * network.by_output(network.unit, levels))
+        unit = torch.maximum(spreads, _LEAST_SPREAD * network.by_output(expected, levels))
         self.unit, ceiling = unit[:fields], network.by_output(ceiling, unit)
         typical = {
             partial: torch.maximum(
@@ -70,6 +73,17 @@ class Survey:
             r for r, is_noisy in zip(self.residuals, noisy, strict=True) if not is_noisy
         ]
         self.score = math.hypot(*self.residuals, *network.prior().tolist())
+
+    def undefined(self) -> Iterator[tuple[Term, Points, str]]:
+        """Each term that is NaN or infinite, the points where it is, and a text that says so."""
+        for term, pool, relative in zip(self.terms, self.pools, self.relative, strict=True):
+            if len(found := (~relative.isfinite()).nonzero()):
+                row, column = found[0].tolist()
+                pairs = zip(term.names.coordinates, pool.x[column].tolist(), strict=True)
+                point = ", ".join(f"{name}={value:g}" for name, value in pairs)
+                place = "in its region" if isinstance(term, Summed) else f"at {point}"
+                points = pool.take(~relative[row].isfinite())
+                yield term, points, f"{term.labels[row]} is NaN or infinite {place}"
 
     @torch.no_grad()
     def relative_at(self, term: Term, points: Points) -> Tensor:

@@ -53,6 +53,11 @@ def reader(found: Mapping[Partial, Tensor], rows: slice = slice(None)) -> Fetch:
     return lambda channel: found[channel[1]][rows, channel[0]]
 
 
+def labels_for(name: str, count: int) -> list[str]:
+    """The names of a term's residuals."""
+    return [name if count == 1 else f"{name} [{n}]" for n in range(count)]
+
+
 @dataclass(frozen=True, eq=False)
 class Term:
     """One function of `p`, where it holds, and what it reads."""
@@ -77,8 +82,7 @@ class Term:
 
     @property
     def labels(self) -> list[str]:
-        count = len(self.uses)
-        return [self.name if count == 1 else f"{self.name} [{n}]" for n in range(count)]
+        return labels_for(self.name, len(self.uses))
 
     @property
     def ranges(self) -> Ranges:

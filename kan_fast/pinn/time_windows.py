@@ -13,7 +13,9 @@ from kan_fast.pinn.parts import Range
 from kan_fast.pinn.point import Point
 from kan_fast.pinn.problem import Problem
 from kan_fast.pinn.statement import time_orders
-from kan_fast.pinn.terms import Summed, Term, reader
+from kan_fast.pinn.terms import Summed, Term, labels_for, reader
+
+_CONTINUITY = "continuity in time"
 
 
 def is_initial_value(problem: Problem, terms: Sequence[Term]) -> bool:
@@ -38,6 +40,14 @@ def terms_within(
         return list(terms)
     found = [inside for term in terms if (inside := _clipped(term, times)).parts]
     return found if previous is None else [*found, _continuity(problem, found, previous)]
+
+
+def continuity_labels(problem: Problem, terms: Sequence[Term]) -> list[str]:
+    """The names of the residuals that windows after the first would add."""
+    if not is_initial_value(problem, terms):
+        return []
+    later = [term for term in terms if term.ranges[TIME][1] > problem.domain.ranges[TIME][0]]
+    return labels_for(_CONTINUITY, sum(time_orders(problem, later)))
 
 
 def _clipped(term: Term, times: Range) -> Term:
@@ -65,7 +75,7 @@ def _continuity(problem: Problem, terms: Sequence[Term], previous: FieldNetwork)
 
     uses = tuple(frozenset([channel]) for channel in channels)
     return Term(
-        "continuity in time",
+        _CONTINUITY,
         problem.names,
         _misfits,
         tuple(part.over(t=(start, start)) for part in terms[0].parts),

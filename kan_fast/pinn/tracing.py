@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from math import log2, prod
 
 import torch
@@ -11,10 +12,27 @@ from kan_fast.pinn.domain import Domain
 from kan_fast.pinn.names import Channel
 from kan_fast.pinn.point import NOT_TORCH, Fetch, NeedsGraphError
 from kan_fast.pinn.sampling import Sampler
+from kan_fast.pinn.scaling import linearized
 from kan_fast.pinn.terms import Points, Term
 
 _PROBES = 211
+_WIDE_PROBES, _DECADES = 4096, 12  # either side of one
 _NUDGE = 1e-6  # of a range, for finite differences
+_MISTAKES = {  # by the words of torch's error
+    "numpy()": (
+        "hands NumPy something that has to be differentiated: a field, or a coordinate in a "
+        f"function that uses p.diff. {NOT_TORCH}. An array computed from the coordinates alone "
+        "needs torch.as_tensor(array) around it"
+    ),
+    "converted to Python scalars": (
+        "takes something in p for one number, but each holds many points; use torch's functions, "
+        "such as torch.sin in place of math.sin"
+    ),
+    "Boolean value of Tensor": (
+        "tests something in p with Python's if, and, or, min or max, but each holds many points; "
+        "use torch.where(condition, a, b), & and |, or clamp"
+    ),
+}
 
 
 def traced(term: Term, domain: Domain, sampler: Sampler) -> Term:
@@ -35,17 +53,16 @@ def traced(term: Term, domain: Domain, sampler: Sampler) -> Term:
         except NeedsGraphError:
             term = replace(term, differentiable=True)
             residuals = term.residuals(points, fetch)
-    except RuntimeError as error:
-        if "numpy()" not in str(error):
-            raise
-        raise ValueError(
-            f"{term.name} hands NumPy something that has to be differentiated: a field, or a "
-            f"coordinate in a function that uses p.diff. {NOT_TORCH}. An array computed from the "
-            "coordinates alone needs torch.as_tensor(array) around it"
-        ) from error
+    except (RuntimeError, ValueError) as error:
+        for words, mistake in _MISTAKES.items():
+            if words in str(error):
+                raise ValueError(f"{term.name} {mistake}") from error
+        raise
     uses = tuple(_dependence(residual, drawn) for residual in residuals)
     term = replace(term, channels=tuple(drawn), uses=uses)
-    for label, used in zip(term.labels, uses, strict=True):
+    if residuals.requires_grad and not (all(uses) and set(drawn) == set().union(*uses)):
+        term = _with_wider_uses(term, points)
+    for label, used in zip(term.labels, term.uses, strict=True):
         if not used:
             raise ValueError(
                 f"{label} depends on no field, so training cannot change it; use "
@@ -62,6 +79,30 @@ def traced(term: Term, domain: Domain, sampler: Sampler) -> Term:
         inside = sampler.draw(replace(term, parts=(domain.whole,)), _PROBES)
         _check_diffs(term, points._replace(x=inside.x), fetch, lengths)
     return term
+
+
+def is_never_finite(term: Term, point: Points) -> bool:
+    """Whether it is NaN or infinite at this point, for fields of any sign and size."""
+    with torch.no_grad():
+        return not term.residuals(*_wide_probes(term, point)).isfinite().all(0).any()
+
+
+def _wide_probes(term: Term, points: Points) -> tuple[Points, Fetch]:
+    """These points over and over, with channels of both signs and many decades."""
+    sampler, device = Sampler(0, (), points.x.device), points.x.device
+    signs, powers = (2 * sampler.uniform(2, len(term.channels), _WIDE_PROBES) - 1).to(device)
+    values = dict(zip(term.channels, signs.sign() * 10 ** (_DECADES * powers), strict=True))
+    rows = torch.arange(_WIDE_PROBES, device=device) % len(points.x)
+    return points.take(rows), values.__getitem__
+
+
+def _with_wider_uses(term: Term, points: Points) -> Term:
+    """A function such as exp(-5000 / T) or relu(T - 300) is flat where the fields are near one."""
+    slopes = linearized(term, *_wide_probes(term, points))[1].nan_to_num(0)
+    pairs = zip(term.uses, slopes.any(2).tolist(), strict=True)
+    return replace(
+        term, uses=tuple(used.union(compress(term.channels, row)) for used, row in pairs)
+    )
 
 
 def _dependence(residual: Tensor, leaves: dict[Channel, Tensor]) -> frozenset[Channel]:

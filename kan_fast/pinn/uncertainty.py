@@ -40,7 +40,7 @@ class Estimate(NamedTuple):
 
 def weighted_pieces(survey: Survey, sampler: Sampler, weights: Mapping[str, float]) -> list[Piece]:
     """New points for the survey's terms, as many and as weighted as in training."""
-    network, terms, collocation = survey.network, survey.terms, Collocation(sampler, weights)
+    network, terms, collocation = survey.network, survey.terms, Collocation(sampler, weights, {})
     counts = point_counts(terms, interior_count(terms[0], network.size))
     pools = collocation.pools(terms, [3 * count for count in counts])
     return collocation.renewed(Survey(network, terms, pools, survey.ceiling), counts)

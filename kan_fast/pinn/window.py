@@ -46,8 +46,10 @@ class Window:
         self.unreviewed = False
         self._best_score: float | None = None
         self._alike: list[tuple[float, FieldNetwork]] = []  # earlier bests, with their residuals
+        self._earlier: Snapshot | None = None  # the best before a restart
+        self._earlier_drift = 0.0
         self._step_seconds = self._cubic_seconds = 0.0
-        self._collocation = Collocation(run.sampler, run.settings.weights)
+        self._collocation = Collocation(run.sampler, run.settings.weights, run.missed)
         self.adopt(network, rung)
         if not run.history:
             self._record(self.best.survey.score**2, self.best.survey)
@@ -55,6 +57,12 @@ class Window:
     @property
     def residual(self) -> float:
         return max(self.best.survey.removable)
+
+    @property
+    def result(self) -> Snapshot:
+        """The best, or that from before a restart until the new network overtakes it."""
+        earlier = self._earlier
+        return earlier if earlier and earlier.survey.score < self.best.survey.score else self.best
 
     @property
     def is_shallow(self) -> bool:
@@ -83,8 +91,16 @@ class Window:
         self.terms, self._best_score = terms, None
         self.adopt(copy.deepcopy(self.best.survey.network), self.best.rung)
 
+    def reconsider(self) -> None:
+        """Judge its networks afresh, now that the run knows of points that they miss."""
+        if self._earlier:
+            survey = self.survey(self._earlier.survey.network, self._pool_counts)
+            self._earlier = self._earlier._replace(survey=survey)
+        self.retarget(self.terms)
+
     def restart(self, network: FieldNetwork) -> None:
-        """Go on with a new network on the lowest rung, and forget the best."""
+        """Go on with a new network on the lowest rung, whose progress is judged by itself."""
+        self._earlier_drift, self._earlier = self.drift(), self.best
         self._best_score, self._step_seconds, self._cubic_seconds = None, 0.0, 0.0
         self.adopt(network, 0)
 
@@ -137,7 +153,7 @@ class Window:
 
     def review(self) -> Survey:
         """Survey the network as it stands, and keep it if it is the best."""
-        survey = self.survey(self.network, [max(_POOL * count, 64) for count in self._counts])
+        survey = self.survey(self.network, self._pool_counts)
         self.unreviewed = False
         left = math.hypot(*survey.removable)
         self._scores.append(min([left, *self._scores[-1:]]))
@@ -155,6 +171,8 @@ class Window:
     @torch.no_grad()
     def drift(self) -> float:
         """How far the fields have moved, over their spread, for little gain in the residuals."""
+        if self.result is not self.best:
+            return self._earlier_drift
         survey, (_, first) = self.best.survey, self._alike[0]
         x, fields = survey.pools[0].x, len(survey.spread)
         moves = (survey.network(x) - first(x))[:, :fields].std(0)  # a constant may be left free
@@ -167,6 +185,7 @@ class Window:
     def _begin(self) -> None:
         interior = self.run.settings.points or interior_count(self.terms[0], self.network.size)
         self._counts = point_counts(self.terms, interior)
+        self._pool_counts = [max(_POOL * count, 64) for count in self._counts]
         self._scores: list[float] = []
         self.pieces = self._collocation.renewed(self.review(), self._counts, whole=True)
 

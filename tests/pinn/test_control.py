@@ -13,6 +13,7 @@ from torch import nn, pi, sin
 from kan_fast import KAN, use_backend
 from kan_fast.pinn import Box, Condition, EntropyViscosity, Problem, gradient_snr, solve
 from kan_fast.pinn.ladders import MODELS, Task, ladder_for
+from kan_fast.pinn.problems import load, relative_error
 from tests.pinn.test_solve import X, error
 
 SQUARE = Box(x=(0, 1), y=(0, 1))
@@ -78,6 +79,51 @@ def test_the_best_so_far_survives(fault, status):
     solution = solve(problem, steps=100, callback=seen.append)
     assert status in solution.status
     assert miss(solution) == miss(seen[-1]) < 1e-3
+
+
+def test_nan_under_lbfgs_keeps_the_best_and_names_the_term():
+    calls = []
+
+    def spoilt(residual):
+        calls.append(None)
+        return residual * torch.nan if len(calls) > healthy else residual
+
+    healthy, options = np.inf, {"optimizer": "lbfgs", "points": 50}
+    solve(poisson(spoilt), steps=1, **options)
+    healthy = 2 * len(calls) + 10
+    solution = solve(poisson(spoilt), steps=100, **options)
+    assert solution.status.startswith(
+        "NaN or infinite residuals; equation is NaN or infinite at x="
+    )
+    assert not solution.converged
+    assert 0 < solution.steps < 100
+    assert solution(x=X, y=0.5).u.isfinite().all()
+
+
+def test_the_best_survives_a_restart_for_a_corner():
+    corner, seen = load("l-shape"), []
+
+    def stop_at_the_restart(solution):
+        seen.append(solution)
+        if len(seen) > 1 and solution.history[-1].residual > 5 * solution.history[-2].residual:
+            raise KeyboardInterrupt
+
+    solution = solve(corner.problem, steps=200, callback=stop_at_the_restart)
+    assert (solution.status, solution.design.layout.wedges) == ("interrupted", ())
+    assert relative_error(solution, corner.reference) == relative_error(seen[-2], corner.reference)
+    assert solve(corner.problem, steps=1, start=solution).design.task == seen[0].design.task
+
+
+def test_windows_take_a_weight_and_must_agree_with_a_start():
+    domain = Box(t=(0, 1))
+    decay = Problem(
+        domain, ["u"], lambda p: p.u_t + p.u, Condition(domain.initial, lambda p: p.u - 1)
+    )
+    halves = solve(decay, steps=12, windows=2, weights={"continuity in time": 2})
+    assert "continuity in time" in halves.residuals
+    assert len(solve(decay, steps=1, windows=2, start=halves).stretches) == 2
+    with pytest.raises(ValueError, match="windows=4, but start keeps its own"):
+        solve(decay, steps=1, windows=4, start=halves)
 
 
 def test_a_time_limit_gives_a_whole_solution():

@@ -1,14 +1,16 @@
 """Shapes, against closed forms and shapely."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 import torch
 
-from kan_fast.pinn import Box, Condition, Disc, Polygon, Problem, solve
+from kan_fast.pinn import Box, Condition, Disc, Integral, Polygon, Problem, solve
 from kan_fast.pinn.quadrature import measure
 from kan_fast.pinn.sampling import Sampler
 from kan_fast.pinn.statement import terms_of
+from kan_fast.pinn.terms import WEIGHT
 
 CPU = torch.device("cpu")
 SQUARE = Box(x=(-1, 1), y=(-1, 1))
@@ -80,6 +82,46 @@ def test_a_holes_points_lie_on_its_circle_and_its_normals_point_into_it():
     normal = torch.stack([wall.given["normal.x"], wall.given["normal.y"]], 1)
     torch.testing.assert_close(normal, -radial / 0.5, rtol=0, atol=1e-14)
     assert wall.x[:, 2].std() > 0.2
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_polygons_normals_on_both_sides_of_each_vertex(direction):
+    vertices = np.array([0, 4, 4 + 3j, 2 + 1.5j, 3j])  # the fourth is re-entrant
+    normals = np.array([-1j, 1, -0.6 + 0.8j, 0.6 + 0.8j, -1])  # of the side that leaves each
+    (wall,) = Polygon([(z.real, z.imag) for z in vertices[::direction]]).boundary.parts
+    breaks = torch.from_numpy(wall.breaks("x"))
+    unit = torch.cat([breaks[:-1] + 1e-9, breaks[1:] - 1e-9])[:, None]
+    z, found = torch.view_as_complex(wall.place(unit)[0]).numpy(), wall.normals(unit)
+    nearest = np.abs(z[:, None] - vertices).argmin(1)
+    heading = (z - vertices[nearest]) / (np.roll(vertices, -1) - vertices)[nearest]
+    sides = (nearest - (np.abs(np.angle(heading)) > 1e-3)) % 5
+    assert len(set(zip(nearest, sides, strict=True))) == 10
+    np.testing.assert_allclose(found["x"] + 1j * found["y"], normals[sides], atol=1e-12)
+
+
+CYLINDER = Disc() * Box(z=(0, 1))
+
+
+@pytest.mark.parametrize(
+    ("region", "size"),
+    [
+        (SQUARE.at(x=(-1, 0.5)) | SQUARE.at(x=(-0.5, 1)), 4),
+        (SQUARE.at(x=(-0.5, 0.5)) | SQUARE.at(y=(-0.5, 0.5)) | SQUARE.at(x=(0, 0.2)), 3),
+        (SQUARE.at(x=1, y=(0, 1)) | SQUARE.boundary, 8),
+        (Disc().at(x=(0, 1)) | Disc().at(y=(0, 1)), 0.75 * np.pi),
+        (CYLINDER.at(x=(0, 1)) | CYLINDER.at(z=(0, 0.5)), 0.75 * np.pi),
+        (CYLINDER.at(x=0, z=(0, 0.6)) | CYLINDER.at(x=0, z=(0.4, 1)), 2),
+    ],
+    ids=str,
+)
+def test_an_integral_counts_an_overlap_once(region, size):
+    _, term = terms_of(laplace(region.domain, Integral(region, lambda p: p.u)), CPU)
+    assert Sampler(0, (), CPU).draw(term, 400).given[WEIGHT].sum() == pytest.approx(size, rel=1e-6)
+
+
+def test_contains_takes_a_filtered_series_and_a_reversed_array():
+    x = pd.Series([0.1, 0.2, 2.0])[1:]
+    assert Disc().contains(x=x, y=np.array([0.0, 0.5])[::-1]).tolist() == [True, False]
 
 
 def test_named_sides_and_what_is_left():

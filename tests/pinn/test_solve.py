@@ -6,7 +6,7 @@ import torch
 from scipy.special import ellipj, ellipk
 from torch import cos, exp, pi, sin
 
-from kan_fast.pinn import Box, Condition, Observations, Periodic, Problem, Table, solve
+from kan_fast.pinn import Box, Condition, Integral, Observations, Periodic, Problem, Table, solve
 
 UNIT = Box(x=(0, 1))
 X = torch.linspace(0, 1, 401, dtype=torch.float64)
@@ -164,3 +164,44 @@ def test_a_start_from_far_larger_data_does_not_flatter_the_residuals():
 
     solution = solve(loaded(1e-6), start=solve(loaded(1)), tolerance=1e-4)
     assert error(solution(x=X).u, 1e-6 * sin(pi * X)) < 1e-3
+
+
+def test_a_condition_that_is_flat_near_one_kelvin():
+    ends = [
+        Condition(UNIT.at(x=0), lambda p: p.T - 300),
+        Condition(UNIT.at(x=1), lambda p: 1e7 * exp(-5000 / p.T) - 1),
+    ]
+    solution = solve(Problem(UNIT, ["T"], lambda p: p.T_xx, ends), steps=12)
+    assert solution(x=1).T.item() == pytest.approx(5000 / np.log(1e7))
+
+
+def test_unknowns_that_act_only_at_hundreds_of_kelvin():
+    domain, times = Box(t=(0, 10)), 10 * X[::20]
+
+    def equations(p):
+        return [p.c_t + p.A * exp(-5000 / p.T) * p.c, p.T_t - 1, p.S_t + p.h * (p.S - 300).relu()]
+
+    start = Condition(domain.initial, lambda p: [p.c - 1, p.T - 350, p.S - 350])
+    rates = 2e5 * exp(-5000 / (350 + 10 * X))
+    c = exp(-torch.cat([X[:1], torch.cumulative_trapezoid(rates, 10 * X)]))[::20]
+    seen = Observations(t=times, c=c, S=300 + 50 * exp(-0.2 * times))
+    problem = Problem(domain, list("cTS"), equations, [start, seen], {"A": 1e5, "h": 0.1})
+    assert solve(problem, steps=12).unknowns == pytest.approx({"A": 2e5, "h": 0.2}, rel=1e-3)
+
+
+def test_training_goes_on_with_a_pulse_that_only_the_last_look_finds():
+    domain, width = Box(t=(0, 1)), 1e-4
+    problem = Problem(
+        domain,
+        ["u"],
+        lambda p: p.u_t - exp(-(((p.t - 0.37) / width) ** 2)) / (width * pi**0.5),
+        [Condition(domain.initial, lambda p: p.u - 1)],
+    )
+    solution = solve(problem, steps=500, tolerance=1e-4)
+    assert (solution.converged, solution.status) == (True, "tolerance reached")
+    assert solution(t=1).u.item() == pytest.approx(2, abs=1e-2)
+
+
+def test_a_constant_solution_converges():
+    problem = Problem(UNIT, ["u"], lambda p: p.u_x, [Integral(UNIT, lambda p: p.u, 1)])
+    assert max(solve(problem, steps=16).residuals.values()) < 1e-8

@@ -1,12 +1,14 @@
 """Stating a problem: what `p` holds, and the mistakes that are caught before training."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
 from scipy.interpolate import CubicSpline
 
 from kan_fast import derivatives
-from kan_fast.pinn import Box, Condition, Observations, Periodic, Problem, Table, solve
+from kan_fast.pinn import Box, Condition, Integral, Observations, Periodic, Problem, Table, solve
 from kan_fast.pinn.sampling import Sampler
 from kan_fast.pinn.statement import terms_of
 from kan_fast.pinn.terms import reader
@@ -18,6 +20,14 @@ START, ENDS = Condition(ROD.initial, lambda p: p.u - 1), Condition(ROD.boundary,
 
 def heat(p):
     return p.u_t - p.u_xx
+
+
+def wave(p):
+    return p.u_tt - p.u_xx
+
+
+def in_halves(function):
+    return [Condition(ROD.at(t=0, x=half), function) for half in ((0, 0.5), (0.5, 1))]
 
 
 def rod(equations=heat, conditions=(START, ENDS), fields="u"):
@@ -106,6 +116,17 @@ MISTAKES = {
     "as many equations": lambda: rod(lambda p: p.u_t - p.v, fields="uv"),
     "add conditions": lambda: rod(conditions=[]),
     "2 initial conditions": lambda: rod(lambda p: p.u_tt - p.u_xx),
+    "1 initial condition, and there are 0": lambda: rod(
+        conditions=[Condition(ROD.boundary, lambda p: p.u_x), Integral(ROD, lambda p: p.u, 1)]
+    ),
+    "2 initial conditions, and there are 1": lambda: rod(wave, [ENDS, *in_halves(lambda p: p.u)]),
+    "equation takes .* torch.sin": lambda: rod(lambda p: p.u_t - math.sin(p.t)),
+    "equation tests .* torch.where": lambda: rod(lambda p: p.u_t - (1 if p.t < 0.5 else 0)),
+    r"equation is NaN or infinite at x=0\.[0-4].*whatever the fields": lambda: Problem(
+        Box(x=(0, 1)),
+        ["u"],
+        lambda p: p.u - (p.x - 0.5).sqrt(),
+    ),
     "hands NumPy.*Table": lambda: rod(
         lambda p: p.u_t - p.diff(torch.as_tensor(np.interp(p.x, [0, 1], [1, 2])) * p.u_x, "x")
     ),
@@ -128,12 +149,28 @@ def test_a_mistake_is_named_before_training(message):
         ({"weights": {"pde": 2}}, "choose from .'equation'"),
         ({"grids": (5, 10)}, "a model of your own"),
         ({"windows": 2, "optimizer": "adam"}, "needs the default optimiser"),
+        ({"tol": 1e-3}, "no option 'tol'; it has .*tolerance"),
+        ({"scales": {"u": 2.0}}, r"scales\['u'\] must be a finite .offset, scale."),
         ({"start": "earlier"}, "must be a Solution"),
     ],
 )
 def test_a_bad_option_is_named(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         solve(rod(), steps=1, **options)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        rod(wave, [ENDS, *in_halves(lambda p: [p.u - 1, p.u_t])]),
+        rod(wave, [ENDS, *in_halves(lambda p: p.u), Condition(ROD.initial, lambda p: p.u_t)]),
+        rod(wave, [ENDS, Condition(ROD.initial, lambda p: [p.u + p.u_t, p.u - p.u_t - 1])]),
+        rod(lambda p: [p.u_t - p.v, p.u_x], [Integral(ROD, lambda p: p.u - p.t)], "uv"),
+        Problem(Box(t=(0, 1)), "u", lambda p: p.u_t + p.u, Integral(Box(t=(0, 1)), lambda p: p.u)),
+    ],
+)
+def test_initial_conditions_may_come_in_pieces_or_as_integrals(problem):
+    terms_of(problem, CPU)
 
 
 def test_names_that_share_a_start_are_read_rightly():

@@ -35,6 +35,15 @@ def run_rank():
         served.clear()
     with pytest.raises(ValueError, match="different data"):
         fitted(dist.get_rank())
+    with pytest.raises(ValueError, match="different data"):
+        fitted(validation=0.1 * dist.get_rank())
+    with pytest.raises(ValueError, match="different data"):
+        fitted(validation=(torch.full((3, 2), dist.get_rank()), torch.arange(3)))
+    start = pinn.solve(load("poisson").problem, steps=1, seed=dist.get_rank(), distributed=False)
+    with pytest.raises(ValueError, match="different data"):
+        solved(start=start)
+    backend = ranks._group(dist.group.WORLD)._get_backend(torch.device("cpu"))
+    assert backend.options._timeout.days > 1
     with pytest.raises(ValueError, match="model"):
         solved(model="kan")
     dist.destroy_process_group()
