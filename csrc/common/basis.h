@@ -20,6 +20,12 @@
 namespace kan {
 namespace {  // a copy per translation unit, since each is compiled for its own instruction set
 
+KAN_INLINE constexpr double inverse_factorial(int n) {
+  double inverse = 1;
+  for (; n > 1; --n) inverse /= n;
+  return inverse;
+}
+
 // The last span whose left knot is at or below x; span 0 if there is none, or if x is NaN.
 template <class Index, class V, class KnotAt>
 KAN_INLINE Index find_span(V x, int knots, KnotAt knot_at) {
@@ -37,6 +43,7 @@ struct LocalSplines {
   V offset[2 * K];                   // knot minus x, from knot span - K + 1 on
   V inverse_width[K * (K + 1) / 2];  // Cox-de Boor's denominators, level by level
   V seed;                            // one inside the knots, zero outside, NaN for NaN
+  T per_unit = 1;  // of x, in the measure that the offsets use
 
   // window[j] is knot span - K + 1 + j, its index clamped to the knots that exist.
   KAN_INLINE LocalSplines(V x, const V (&window)[2 * K]) {
@@ -58,6 +65,17 @@ struct LocalSplines {
     }
   }
 
+  // On even knots, `density` to the unit, at `position` from 0 to 1 across the span. The
+  // denominators are then constants, and their product goes into the seed.
+  KAN_INLINE LocalSplines(V position, V inside, T density) : per_unit(density) {
+    KAN_UNROLL
+    for (int j = 0; j < 2 * K; ++j) offset[j] = T(j + 1 - K) - position;
+    KAN_UNROLL
+    for (V& inverse : inverse_width) inverse = V{} + T(1);
+    constexpr T kShare = T(inverse_factorial(K));
+    seed = inside * kShare;
+  }
+
   // The last `order` levels of the recursion differentiate instead of blending.
   KAN_INLINE void evaluate(int order, V (&values)[K + 1]) const {
     values[0] = order <= K ? seed : seed * T(0);
@@ -68,7 +86,7 @@ struct LocalSplines {
       if (level > K - order) {
         KAN_UNROLL
         for (int r = 0; r < level; ++r) {
-          const V share = values[r] * inverse[r] * T(level);
+          const V share = values[r] * inverse[r] * (T(level) * per_unit);
           values[r] = carried - share;
           carried = share;
         }

@@ -5,7 +5,7 @@
 // A dense basis has one run. Each kernel serves one input, S of its slots and N vectors of outputs.
 #pragma once
 
-#include "simd.h"
+#include "sorting.h"
 
 namespace kan {
 namespace {
@@ -14,49 +14,13 @@ constexpr int kBlockVectors = kRegisters == 32 ? 4 : 2;  // the largest N
 
 constexpr int most_slots(int vectors) { return at_most(10, (kRegisters * 3 / 4) / vectors); }
 
-// Runs are linked lists, which take one pass to build where a sort takes two.
-struct Runs {
-  struct Run {
-    int span, first_row;
-  };
-  Run* list;
-  int count;
-  int16_t* next_row;  // negative at the end of a run
-};
-
-// `heads` has an entry per span, negative before and after.
-template <class Span>
-void link_runs(const Span* span_of_row, int rows, int spans, int16_t* heads, Runs& runs) {
-  int16_t* next = runs.next_row;
-  int count = 0;
-  if (spans == 1) {
-    for (int row = 0; row < rows; ++row) next[row] = int16_t(row + 1);
-    next[rows - 1] = -1;
-    runs.list[count++] = {0, 0};
-  } else {
-    for (int row = rows - 1; row >= 0; --row) {
-      int16_t& head = heads[span_of_row[row]];
-      next[row] = head;
-      head = int16_t(row);
-    }
-    const bool by_span = spans <= rows;  // whichever walk is shorter finds every head
-    for (int n = 0; n < (by_span ? spans : rows); ++n) {
-      const int span = by_span ? n : int(span_of_row[n]);
-      runs.list[count] = {span, heads[span]};
-      count += heads[span] >= 0;
-      heads[span] = -1;
-    }
-  }
-  runs.count = count;
-}
-
 template <class T>
 struct RunTask {
   const Plan& plan;
   Runs runs;
   const T* features;      // this input's, from the first of the S slots
-  int plane_stride;       // in scalars, as is the next
-  int vector_stride;      // from one vector of rows to the next
+  const unsigned* row_offsets;  // into them
+  int plane_stride;       // in scalars
   int first_function;     // the basis function in the first slot, less the span
   int size;               // of the basis
   int64_t outputs;        // the stride between basis functions' weights
@@ -67,16 +31,31 @@ struct RunTask {
   int channels;
   Vec<T>* partial_dots;  // [row][dot], still to be summed across lanes
   bool fresh_dots;
-  const T* upcoming;  // a cache line per row, `upcoming_stride` apart, to fetch meanwhile
-  int64_t upcoming_stride;
+};
 
-  KAN_INLINE int after(int row) const {
-    __builtin_prefetch(upcoming + row * upcoming_stride, 0, 2);
-    return runs.next_row[row];
+// Each row in turn, with its features. It looks them up ahead, so that no multiply-add waits on
+// an address.
+template <class T>
+struct SortedRows {
+  const T* features;
+  const unsigned* offsets;
+  const uint16_t* next;
+  size_t row, offset;
+
+  SortedRows(const RunTask<T>& task, int first_plane)
+      : features(task.features + first_plane * task.plane_stride),
+        offsets(task.row_offsets),
+        next(task.runs.rows),
+        row(*next),
+        offset(offsets[row]) {
+    asm("" : "+r"(features));  // or GCC keeps the two parts, and a register for each slot
   }
 
-  KAN_INLINE const T* features_of(unsigned row) const {
-    return features + (row / kLanes<T>)*size_t(vector_stride) + row % kLanes<T>;
+  KAN_INLINE std::pair<size_t, const T*> take() {
+    const std::pair<size_t, const T*> taken{row, features + offset};
+    row = *++next;
+    offset = offsets[row];
+    return taken;
   }
 };
 
@@ -130,31 +109,30 @@ KAN_INLINE void add_edges(const T* features, const Vec<T> (&weights)[S][N], Vec<
   }
 }
 
-// With `Single`, the plan has one channel or one dot, and the loop over them compiles away.
+// With `Single`, the tile has one channel and the plan at most one dot; their loops compile away.
 template <int S, int N, bool Single, class T>
 void forward_runs(const RunTask<T>& shared) {
   const RunTask<T> task = shared;  // a copy that no store can alias
   const Plan::Channel* channels = task.plan.channels.data();
   const int count = Single ? 1 : task.channels;
-  const int only_plane = channels[0].plane * task.plane_stride;
+  SortedRows<T> rows(task, Single ? channels[0].plane : 0);
   for (int r = 0; r < task.runs.count; ++r) {
     Vec<T> weights[S][N];
     load_weights(task, task.runs.list[r].span, weights);
-    int row = task.runs.list[r].first_row;
+    const uint16_t* end = task.runs.rows + task.runs.list[r].end;
     do {
-      const T* features = task.features_of(row);
-      Vec<T>* y = task.tile + size_t(row) * count * N;
-      row = task.after(row);
+      const auto [row, features] = rows.take();
+      Vec<T>* y = task.tile + row * count * N;
       for (int c = 0; c < count; ++c, y += N) {
         Vec<T> sums[N];
         KAN_UNROLL
         for (int n = 0; n < N; ++n) sums[n] = y[n];
-        add_edges(features + (Single ? only_plane : channels[c].plane * task.plane_stride), weights,
+        add_edges(features + (Single ? 0 : channels[c].plane * task.plane_stride), weights,
                   sums);
         KAN_UNROLL
         for (int n = 0; n < N; ++n) y[n] = sums[n];
       }
-    } while (row >= 0);
+    } while (rows.next != end);
   }
 }
 
@@ -166,8 +144,8 @@ void dot_runs(const RunTask<T>& shared) {
   const Plan::Dot* dots = task.plan.dots.data();
   const int* plane_of_order = task.plan.plane_of_order.data();
   const int count = Single ? 1 : int(task.plan.dots.size());
-  const Plan::Dot only = dots[0];
-  const int only_plane = plane_of_order[only.order] * task.plane_stride;
+  const int width = Single ? N : task.channels * N;
+  SortedRows<T> rows(task, Single ? plane_of_order[dots[0].order] : 0);
   for (int r = 0; r < task.runs.count; ++r) {
     Vec<T> weights[S][N];
     load_weights(task, task.runs.list[r].span, weights);
@@ -177,22 +155,21 @@ void dot_runs(const RunTask<T>& shared) {
       KAN_UNROLL
       for (int n = 0; n < N; ++n) weights[m][n] -= weights[0][n];
     }
-    int row = task.runs.list[r].first_row;
+    const uint16_t* end = task.runs.rows + task.runs.list[r].end;
     do {
-      const T* features = task.features_of(row);
-      const Vec<T>* cotangents = task.tile + size_t(row) * task.channels * N;
-      Vec<T>* partial = task.partial_dots + size_t(row) * count;
-      row = task.runs.next_row[row];
+      const auto [row, features] = rows.take();
+      const Vec<T>* cotangents = task.tile + row * width;
+      Vec<T>* partial = task.partial_dots + row * count;
       for (int d = 0; d < count;) {
         const int order = dots[d].order;
         Vec<T> edges[N];
         KAN_UNROLL
         for (int n = 0; n < N; ++n) edges[n] = -Vec<T>{};  // adding to -0 compiles away
         add_edges<Differenced>(
-            features + (Single ? only_plane : plane_of_order[order] * task.plane_stride), weights,
+            features + (Single ? 0 : plane_of_order[order] * task.plane_stride), weights,
             edges);
         do {
-          const Vec<T>* g = cotangents + (Single ? only : dots[d]).channel * N;
+          const Vec<T>* g = cotangents + (Single ? 0 : dots[d].channel * N);
           Vec<T> sums[2] = {-Vec<T>{}, -Vec<T>{}};  // two short chains
           KAN_UNROLL
           for (int n = 0; n < N; ++n) sums[n % 2] += edges[n] * g[n];
@@ -200,7 +177,7 @@ void dot_runs(const RunTask<T>& shared) {
           partial[d] = sums[0] + sums[1];
         } while (++d < count && dots[d].order == order);
       }
-    } while (row >= 0);
+    } while (rows.next != end);
   }
 }
 
@@ -209,7 +186,8 @@ void weight_runs(const RunTask<T>& shared) {
   const RunTask<T> task = shared;
   const Plan::Channel* channels = task.plan.channels.data();
   const int count = Single ? 1 : int(task.plan.channels.size());
-  const Plan::Channel only = channels[0];
+  const int width = Single ? N : task.channels * N;
+  SortedRows<T> rows(task, Single ? channels[0].plane : 0);
   for (int r = 0; r < task.runs.count; ++r) {
     Vec<T> sums[S][N];
     KAN_UNROLL
@@ -217,18 +195,16 @@ void weight_runs(const RunTask<T>& shared) {
       KAN_UNROLL
       for (int n = 0; n < N; ++n) sums[m][n] = Vec<T>{};
     }
-    int row = task.runs.list[r].first_row;
+    const uint16_t* end = task.runs.rows + task.runs.list[r].end;
     do {
-      const T* planes = task.features_of(row);
-      const Vec<T>* cotangents = task.tile + size_t(row) * task.channels * N;
-      row = task.after(row);
+      const auto [row, planes] = rows.take();
+      const Vec<T>* cotangents = task.tile + row * width;
       int c = 0;
       do {
-        const Plan::Channel& channel = Single ? only : channels[c];
-        const T* features = planes + channel.plane * task.plane_stride;
+        const T* features = planes + (Single ? 0 : channels[c].plane * task.plane_stride);
         Vec<T> g[N];
         KAN_UNROLL
-        for (int n = 0; n < N; ++n) g[n] = cotangents[channel.number * N + n];
+        for (int n = 0; n < N; ++n) g[n] = cotangents[(Single ? 0 : channels[c].number * N) + n];
         KAN_UNROLL
         for (int m = 0; m < S; ++m) {
           const Vec<T> feature = splat(features[m * kLanes<T>]);
@@ -236,7 +212,7 @@ void weight_runs(const RunTask<T>& shared) {
           for (int n = 0; n < N; ++n) sums[m][n] += feature * g[n];
         }
       } while (++c < count);
-    } while (row >= 0);
+    } while (rows.next != end);
 
     KAN_UNROLL
     for (int m = 0; m < S; ++m) {

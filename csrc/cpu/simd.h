@@ -64,6 +64,23 @@ KAN_INLINE void store(T* to, Vec<T> value) {
   __builtin_memcpy(to, &value, sizeof value);
 }
 
+template <class T>
+KAN_INLINE Index<T> lane_numbers() {
+  Index<T> numbers;
+  KAN_UNROLL
+  for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+// Rounds toward zero, for values from 0 to 2^31.
+template <class T>
+KAN_INLINE Index<T> truncated(Vec<T> value) {
+#if KAN_VECTOR_BYTES == 32  // no conversion to 64-bit integers, so it would go lane by lane
+  if constexpr (sizeof(T) == 8) return (Index<T>)_mm256_cvtepi32_epi64(_mm256_cvttpd_epi32(value));
+#endif
+  return __builtin_convertvector(value, Index<T>);
+}
+
 // The first `count` lanes, 1 to kLanes; the rest are zero and their memory is not touched.
 template <class T>
 KAN_INLINE Vec<T> load(const T* from, int count) {
@@ -107,9 +124,7 @@ class Table {
   // With `copies` above one, that many arrays follow each other, and lane n indexes the n-th.
   KAN_INLINE Table(const T* entries, int count, int copies)
       : entries_(entries), count_(copies > 1 ? kMostShuffled + 1 : count) {
-    KAN_UNROLL
-    for (int lane = 0; lane < L; ++lane) starts_[lane] = lane;
-    starts_ = starts_ < copies ? starts_ * count : Index<T>{};
+    if (copies > 1) starts_ = lane_numbers<T>() < copies ? lane_numbers<T>() * count : starts_;
     parts_[0] = parts_[1] = Vec<T>{};
     if (count_ > kMostShuffled) return;
     for (int part = 0; part * L < count; ++part) {
@@ -122,8 +137,11 @@ class Table {
   KAN_INLINE Vec<T> operator()(Index<T> index) const {
     if (count_ > kMostShuffled) return gather(index + starts_);
     Vec<T> value = shuffle(parts_, index);
-    for (int first = kShuffled; first < count_; first += kShuffled)
+    KAN_UNROLL
+    for (int first = kShuffled; first < kMostShuffled; first += kShuffled) {
+      if (first >= count_) break;
       value = index >= first ? shuffle(parts_ + first / L, index) : value;
+    }
     return value;
   }
 
@@ -224,6 +242,35 @@ KAN_INLINE bool any(Index<T> mask) {
   return _mm256_movemask_epi8((__m256i)mask);
 #else
   return ((Index<double>)mask)[0] | ((Index<double>)mask)[1];
+#endif
+}
+
+typedef int8_t Bytes __attribute__((vector_size(16)));
+
+// Each lane, from 0 to 127, as one byte.
+template <class T>
+KAN_INLINE void store_bytes(int8_t* to, Index<T> values) {
+#if KAN_VECTOR_BYTES == 32  // the compiler's own conversion goes lane by lane
+  const __m256i whole = (__m256i)values;
+  __m128i packed = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+  if constexpr (sizeof(T) == 8) packed = _mm_packs_epi32(packed, packed);
+  packed = _mm_packs_epi16(packed, packed);
+#else
+  typedef int8_t Packed __attribute__((vector_size(kLanes<T>)));
+  const Packed packed = __builtin_convertvector(values, Packed);
+#endif
+  __builtin_memcpy(to, &packed, kLanes<T>);
+}
+
+// Bit n is set where byte n of a comparison's result is.
+KAN_INLINE unsigned sign_bits(Bytes mask) {
+#ifdef __x86_64__
+  return unsigned(_mm_movemask_epi8((__m128i)mask));
+#else
+  uint64_t halves[2];
+  __builtin_memcpy(halves, &mask, sizeof mask);
+  const auto gather = [](uint64_t half) { return (half & 0x8040201008040201) * 0x0101010101010101 >> 56; };
+  return unsigned(gather(halves[0]) | gather(halves[1]) << 8);
 #endif
 }
 

@@ -6,8 +6,6 @@
 namespace kan {
 namespace {
 
-constexpr double inverse_factorial(int n) { return n ? inverse_factorial(n - 1) / n : 1; }
-
 template <class T>
 struct VectorMath {
   using V = Vec<T>;

@@ -35,37 +35,43 @@ class WideTiles {
         channels_(job.channels()),
         vectors_(int(ceil_div(most_rows, L))),
         block_vectors_(int64_t(most_rows) * channels_ * kBlockVectors),
-        panel_(kBlock * std::max<int64_t>(1, kPanelBytes / (block_vectors_ * sizeof(V)))),
+        panel_(kBlock * panel_blocks(job, block_vectors_ * sizeof(V))),
+        held_(job.plan.forward ? std::min(round_up(job.outputs, panel_), round_up(kMostHeld, panel_)) : panel_),
         kept_(job.outputs > panel_ ? most_inputs : 1),
         most_inputs_(most_inputs),
         points_(scratch_, job.points.size(), most_inputs, most_rows),
         dots_(scratch_, job.plan.dots.size(), most_inputs, most_rows),
         results_(scratch_, job.plan.inputs.size(), most_inputs, most_rows),
         features_(scratch_.take<V>(int64_t(kept_) * vectors_ * layout_.stride)),
-        tile_(scratch_.take<V>(block_vectors_ * (panel_ / kBlock))),
+        tile_(scratch_.take<V>(block_vectors_ * (held_ / kBlock))),
         partial_dots_(scratch_.take<V>(int64_t(vectors_) * L * job.plan.dots.size())),
         spans_(scratch_.take<Index<T>>(vectors_)),
         runs_(scratch_.take<Runs>(kept_)),
-        heads_(scratch_.take<int16_t>(layout_.spans)) {
+        row_offsets_(scratch_.take<unsigned>(most_rows)),
+        sorter_(scratch_, layout_.spans, most_rows) {
     const int most_runs = at_most(most_rows, layout_.spans) + 1;
     auto* lists = scratch_.take<Runs::Run>(int64_t(kept_) * most_runs);
-    auto* links = scratch_.take<int16_t>(int64_t(kept_) * most_rows);
-    for (int n = 0; n < kept_; ++n) runs_[n] = {lists + n * most_runs, 0, links + n * most_rows};
-    std::fill_n(heads_, layout_.spans, int16_t(-1));
+    const int64_t room = most_rows + Runs::kSpareRows;
+    auto* order = scratch_.take<uint16_t>(kept_ * room);
+    for (int n = 0; n < kept_; ++n) runs_[n] = {lists + n * most_runs, 0, order + n * room};
+    for (int row = 0; row < most_rows; ++row) row_offsets_[row] = row / L * L * layout_.stride + row % L;
   }
 
+  // The tile holds several panels, so that they are summed in place and written once.
   void forward(Range rows, Range outputs) {
     const Range all{0, job_.inputs};
-    const bool one_panel = outputs.count() <= panel_;  // then it stays in the tile throughout
-    for (int64_t first = 0; first < job_.inputs; first += most_inputs_) {
-      const Range inputs = all.part(first, most_inputs_);
-      points_.read(job_.points, job_.inputs, rows, inputs, true);
-      for (int64_t start = outputs.begin; start < outputs.end; start += panel_) {
-        const Range panel = outputs.part(start, panel_);
-        if (first == 0) fill_zero(tile_, block_vectors_ * ceil_div(panel.count(), kBlock));
-        else if (!one_panel) copy_panel<true>(job_.results, rows, panel);
-        contract_panel(rows, inputs, panel, start == outputs.begin, {});
-        if (!one_panel || inputs.end == all.end) copy_panel<false>(job_.results, rows, panel);
+    for (int64_t begin = outputs.begin; begin < outputs.end; begin += held_) {
+      const Range held = outputs.part(begin, held_);
+      for (int64_t first = 0; first < job_.inputs; first += most_inputs_) {
+        const Range inputs = all.part(first, most_inputs_);
+        points_.read(job_.points, job_.inputs, rows, inputs, true);
+        for (int64_t start = held.begin; start < held.end; start += panel_) {
+          const Range panel = held.part(start, panel_);
+          V* tile = tile_ + (start - begin) / kBlock * block_vectors_;
+          if (first == 0) fill_zero(tile, block_vectors_ * ceil_div(panel.count(), kBlock));
+          contract_panel(tile, rows, inputs, panel, start == begin, {});
+          if (inputs.end == all.end) copy_panel<false>(tile, job_.results, rows, panel);
+        }
       }
     }
   }
@@ -77,8 +83,8 @@ class WideTiles {
     dots_.clear();
     for (int64_t start = 0; start < job_.outputs; start += panel_) {
       const Range panel = outputs.part(start, panel_);
-      copy_panel<true>(job_.cotangents, rows, panel);
-      contract_panel(rows, inputs, panel, start == 0, sums);
+      copy_panel<true>(tile_, job_.cotangents, rows, panel);
+      contract_panel(tile_, rows, inputs, panel, start == 0, sums);
     }
     for (int input = 0; input < inputs.count(); ++input)
       combine_dots(job_.plan, points_, input, dots_, input, results_,
@@ -89,10 +95,16 @@ class WideTiles {
  private:
   using V = Vec<T>;
   static constexpr int64_t kPanelBytes = 32 << 10, kMostTileBytes = 512 << 10;
+  static constexpr int64_t kMostHeld = 32 * kBlock;
+
+  // Each panel ends with the sum of its dots across lanes, which small blocks have to share.
+  static int64_t panel_blocks(const Job<T>& job, int64_t block_bytes) {
+    const int spill = !job.plan.dots.empty() && kBlockVectors == 2 ? 2 : 1;
+    return std::max<int64_t>(1, spill * kPanelBytes / block_bytes);
+  }
 
   template <bool In, class Pointer>
-  void copy_panel(const std::vector<Pointer>& arrays, Range rows, Range panel) {
-    V* block = tile_;
+  void copy_panel(V* block, const std::vector<Pointer>& arrays, Range rows, Range panel) {
     for (int64_t start = panel.begin; start < panel.end; start += kBlock, block += block_vectors_) {
       const int width = panel.part(start, kBlock).count(), vectors = int(ceil_div(width, L));
       const int last = vectors - 1, last_lanes = width - last * L;
@@ -114,27 +126,29 @@ class WideTiles {
     }
   }
 
-  void contract_panel(Range rows, Range inputs, Range panel, bool first, const Weights<T>& sums) {
+  void contract_panel(V* tile, Range rows, Range inputs, Range panel, bool first, const Weights<T>& sums) {
+    RunTask<T> task{job_.plan};
+    task.row_offsets = row_offsets_;
+    task.plane_stride = layout_.slots * L;
+    task.size = job_.size;
+    task.outputs = job_.outputs;
+    task.channels = channels_;
+    task.partial_dots = partial_dots_;
+    const int rows_each = int(ceil_div(rows.count(), inputs.count()));
     for (int input = 0; input < inputs.count(); ++input) {
       const int kept = kept_ > 1 ? input : 0;
       V* features = features_ + int64_t(kept) * vectors_ * layout_.stride;
       if (first) prepare(rows.count(), inputs.begin + input, input, features, runs_[kept]);
-      RunTask<T> task{job_.plan, runs_[kept]};
-      task.plane_stride = layout_.slots * L;
-      task.vector_stride = layout_.stride * L;
-      task.size = job_.size;
-      task.outputs = job_.outputs;
-      task.channels = channels_;
-      task.partial_dots = partial_dots_;
+      task.runs = runs_[kept];
       task.fresh_dots = true;
-      task.tile = tile_;
+      task.tile = tile;
       for (int64_t start = panel.begin; start < panel.end; start += kBlock) {
         const int width = panel.part(start, kBlock).count();
         const auto from = job_.at(job_.weights, inputs.begin + input, start);
         const auto to = job_.at(sums, inputs.begin + input, start);
         if (rows.count() >= job_.size && inputs.begin + input + 1 < job_.inputs)
           prefetch(job_.at(job_.weights, inputs.begin + input + 1, start), width);
-        aim_prefetch(task, rows, input, start + panel_);
+        prefetch_tile(rows.part(rows.begin + input * rows_each, rows_each), start + panel_);
         contract_block(task, reinterpret_cast<const T*>(features), width, from, to);
         if (job_.is(Kind::kWavelet)) contract_wavelets(task, rows.count(), input, width, from, to);
         task.tile += block_vectors_;
@@ -155,7 +169,7 @@ class WideTiles {
                               spans_};
     compute_features(task);
     mix_channels(task, points_, column);
-    link_runs(reinterpret_cast<const Integer<T>*>(spans_), rows, layout_.spans, heads_, runs);
+    sorter_.sort(spans_, rows, runs);
   }
 
   // A block's weights lie in short pieces far apart, which the processor does not foresee.
@@ -170,17 +184,15 @@ class WideTiles {
     }
   }
 
-  // The first few inputs of a block each fetch one line per row of the next panel's `output`.
-  void aim_prefetch(RunTask<T>& task, Range rows, int input, int64_t output) const {
-    constexpr int kLine = 64 / sizeof(T), kLines = ceil_div(kBlock, kLine);
-    const int channel = input / kLines;
-    output += input % kLines * kLine;
-    const bool wanted = channel < channels_ && output < job_.outputs;
-    task.upcoming_stride = wanted ? job_.outputs : 0;
-    task.upcoming = reinterpret_cast<const T*>(tile_);
-    if (wanted)
-      task.upcoming = (job_.plan.forward ? job_.results[channel] : job_.cotangents[channel]) +
-                      rows.begin * job_.outputs + output;
+  // Each input of a block fetches its share of the rows of the next panel's block at `output`.
+  KAN_INLINE void prefetch_tile(Range rows, int64_t output) const {
+    if (job_.plan.forward || output >= job_.outputs) return;
+    for (int c = 0; c < channels_; ++c) {
+      const T* block = job_.cotangents[c] + output;
+      for (int64_t row = rows.begin; row < rows.end; ++row)
+        for (int n = 0; n < kBlock; n += 64 / sizeof(T))
+          __builtin_prefetch(block + row * job_.outputs + n, 0, 2);
+    }
   }
 
   // More slots than the registers hold go in several passes of about equal size.
@@ -199,13 +211,13 @@ class WideTiles {
       task.from.base = slots == left ? from.base : nullptr;
       task.sums.base = slots == left ? to.base : nullptr;
       const RunKernels<T>& kernels = run_kernels<T>(slots, vectors);
-      const bool one_channel = plan.channels.size() == 1;
+      const bool one_channel = channels_ == 1, one_dot = one_channel && plan.dots.size() == 1;
       if (plan.forward) kernels.forward[one_channel](task);
       if (plan.wants_weights()) kernels.weights[one_channel](task);
-      if (plan.dots.size() == 1 && plan.dots[0].order > 0 && layout_.shift &&
+      if (one_dot && plan.dots[0].order > 0 && layout_.shift &&
           slots == layout_.slots)
         kernels.differenced_dot(task);
-      else if (!plan.dots.empty()) kernels.dots[plan.dots.size() == 1](task);
+      else if (!plan.dots.empty()) kernels.dots[one_dot](task);
       task.fresh_dots = false;
     }
   }
@@ -251,13 +263,15 @@ class WideTiles {
   const int channels_, vectors_;
   const int64_t block_vectors_;  // in one block of the tile
   const int64_t panel_;          // outputs
+  const int64_t held_;  // outputs in the tile
   const int kept_;               // inputs whose features are held at once
   const int most_inputs_;
   const Columns<T> points_, dots_, results_;
   V *features_, *tile_, *partial_dots_;
   Index<T>* spans_;
   Runs* runs_;
-  int16_t* heads_;
+  unsigned* row_offsets_;
+  const RunSorter<T> sorter_;
 };
 
 }  // namespace
