@@ -43,7 +43,7 @@ struct LocalSplines {
   V offset[2 * K];                   // knot minus x, from knot span - K + 1 on
   V inverse_width[K * (K + 1) / 2];  // Cox-de Boor's denominators, level by level
   V seed;                            // one inside the knots, zero outside, NaN for NaN
-  T per_unit = 1;  // of x, in the measure that the offsets use
+  T per_unit = 1;                    // of x, in the measure that the offsets use
 
   // window[j] is knot span - K + 1 + j, its index clamped to the knots that exist.
   KAN_INLINE LocalSplines(V x, const V (&window)[2 * K]) {

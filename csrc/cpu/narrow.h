@@ -28,8 +28,7 @@ class NarrowTiles {
     const double here =
         orders * (spreading + (job.size + 1.0) * job.outputs) / 2 + terms * job.outputs;
     const double passes = plan.channels.size() + plan.dots.size();
-    const double wide =
-        4 + passes * std::max(6.0, 1 + FeatureLayout<T>(job, 0).slots * vectors / 2);
+    const double wide = passes * std::max(5.0, 1 + FeatureLayout<T>(job, 0).slots * vectors / 2);
     return here < wide * filled * L && job.outputs <= 4 * L;
   }
 

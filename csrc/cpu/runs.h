@@ -14,20 +14,24 @@ constexpr int kBlockVectors = kRegisters == 32 ? 4 : 2;  // the largest N
 
 constexpr int most_slots(int vectors) { return at_most(10, (kRegisters * 3 / 4) / vectors); }
 
+// A channel or a dot: where its plane lies in a row's features, and its channel in the tile.
+struct Pairing {
+  size_t plane, channel;
+};
+
 template <class T>
 struct RunTask {
-  const Plan& plan;
+  const Pairing *spread, *spread_end, *dots, *dots_end;
   Runs runs;
-  const T* features;      // this input's, from the first of the S slots
+  const T* features;            // this input's, from the first of the S slots
   const unsigned* row_offsets;  // into them
-  int plane_stride;       // in scalars
-  int first_function;     // the basis function in the first slot, less the span
-  int size;               // of the basis
-  int64_t outputs;        // the stride between basis functions' weights
-  int last_lanes;         // outputs in the last of the N vectors
-  Weights<const T> from;  // at this input and block; `base` only if it has the last slot
-  Weights<T> sums;        // likewise, for the gradient before any scale
-  Vec<T>* tile;           // outputs or cotangents, [row][channel][N]
+  int first_function;           // the basis function in the first slot, less the span
+  int size;                     // of the basis
+  int64_t outputs;              // the stride between basis functions' weights
+  int last_lanes;               // outputs in the last of the N vectors
+  Weights<const T> from;        // at this input and block; `base` only if it has the last slot
+  Weights<T> sums;              // likewise, for the gradient before any scale
+  Vec<T>* tile;                 // outputs or cotangents, [row][channel][N]
   int channels;
   Vec<T>* partial_dots;  // [row][dot], still to be summed across lanes
   bool fresh_dots;
@@ -42,8 +46,8 @@ struct SortedRows {
   const uint16_t* next;
   size_t row, offset;
 
-  SortedRows(const RunTask<T>& task, int first_plane)
-      : features(task.features + first_plane * task.plane_stride),
+  SortedRows(const RunTask<T>& task, size_t plane)
+      : features(task.features + plane),
         offsets(task.row_offsets),
         next(task.runs.rows),
         row(*next),
@@ -113,25 +117,25 @@ KAN_INLINE void add_edges(const T* features, const Vec<T> (&weights)[S][N], Vec<
 template <int S, int N, bool Single, class T>
 void forward_runs(const RunTask<T>& shared) {
   const RunTask<T> task = shared;  // a copy that no store can alias
-  const Plan::Channel* channels = task.plan.channels.data();
-  const int count = Single ? 1 : task.channels;
-  SortedRows<T> rows(task, Single ? channels[0].plane : 0);
+  const size_t width = Single ? N : task.channels * N;
+  SortedRows<T> rows(task, Single ? task.spread->plane : 0);
   for (int r = 0; r < task.runs.count; ++r) {
     Vec<T> weights[S][N];
     load_weights(task, task.runs.list[r].span, weights);
     const uint16_t* end = task.runs.rows + task.runs.list[r].end;
     do {
       const auto [row, features] = rows.take();
-      Vec<T>* y = task.tile + row * count * N;
-      for (int c = 0; c < count; ++c, y += N) {
+      Vec<T>* y = task.tile + row * width;
+      const Pairing* pair = task.spread;
+      do {
         Vec<T> sums[N];
         KAN_UNROLL
         for (int n = 0; n < N; ++n) sums[n] = y[n];
-        add_edges(features + (Single ? 0 : channels[c].plane * task.plane_stride), weights,
-                  sums);
+        add_edges(features + (Single ? 0 : pair->plane), weights, sums);
         KAN_UNROLL
         for (int n = 0; n < N; ++n) y[n] = sums[n];
-      }
+        y += N;
+      } while (!Single && ++pair != task.spread_end);
     } while (rows.next != end);
   }
 }
@@ -141,11 +145,9 @@ void forward_runs(const RunTask<T>& shared) {
 template <int S, int N, bool Single, bool Differenced, class T>
 void dot_runs(const RunTask<T>& shared) {
   const RunTask<T> task = shared;
-  const Plan::Dot* dots = task.plan.dots.data();
-  const int* plane_of_order = task.plan.plane_of_order.data();
-  const int count = Single ? 1 : int(task.plan.dots.size());
-  const int width = Single ? N : task.channels * N;
-  SortedRows<T> rows(task, Single ? plane_of_order[dots[0].order] : 0);
+  const size_t width = Single ? N : task.channels * N,
+               count = Single ? 1 : task.dots_end - task.dots;
+  SortedRows<T> rows(task, Single ? task.dots->plane : 0);
   for (int r = 0; r < task.runs.count; ++r) {
     Vec<T> weights[S][N];
     load_weights(task, task.runs.list[r].span, weights);
@@ -160,23 +162,21 @@ void dot_runs(const RunTask<T>& shared) {
       const auto [row, features] = rows.take();
       const Vec<T>* cotangents = task.tile + row * width;
       Vec<T>* partial = task.partial_dots + row * count;
-      for (int d = 0; d < count;) {
-        const int order = dots[d].order;
+      const Pairing* pair = task.dots;
+      do {
+        const size_t plane = Single ? 0 : pair->plane;
         Vec<T> edges[N];
         KAN_UNROLL
         for (int n = 0; n < N; ++n) edges[n] = -Vec<T>{};  // adding to -0 compiles away
-        add_edges<Differenced>(
-            features + (Single ? 0 : plane_of_order[order] * task.plane_stride), weights,
-            edges);
+        add_edges<Differenced>(features + plane, weights, edges);
         do {
-          const Vec<T>* g = cotangents + (Single ? 0 : dots[d].channel * N);
-          Vec<T> sums[2] = {-Vec<T>{}, -Vec<T>{}};  // two short chains
+          const Vec<T>* g = cotangents + (Single ? 0 : pair->channel * N);
+          Vec<T> sums[2] = {task.fresh_dots ? Vec<T>{} : *partial, -Vec<T>{}};  // short chains
           KAN_UNROLL
-          for (int n = 0; n < N; ++n) sums[n % 2] += edges[n] * g[n];
-          if (!task.fresh_dots) sums[1] += partial[d];
-          partial[d] = sums[0] + sums[1];
-        } while (++d < count && dots[d].order == order);
-      }
+          for (int n = 0; n < N; ++n) sums[n / 2 % 2] += edges[n] * g[n];
+          *partial++ = sums[0] + sums[1];
+        } while (!Single && (++pair)->plane == plane);  // the list ends in a plane that none has
+      } while (!Single && pair != task.dots_end);
     } while (rows.next != end);
   }
 }
@@ -184,10 +184,8 @@ void dot_runs(const RunTask<T>& shared) {
 template <int S, int N, bool Single, class T>
 void weight_runs(const RunTask<T>& shared) {
   const RunTask<T> task = shared;
-  const Plan::Channel* channels = task.plan.channels.data();
-  const int count = Single ? 1 : int(task.plan.channels.size());
-  const int width = Single ? N : task.channels * N;
-  SortedRows<T> rows(task, Single ? channels[0].plane : 0);
+  const size_t width = Single ? N : task.channels * N;
+  SortedRows<T> rows(task, Single ? task.spread->plane : 0);
   for (int r = 0; r < task.runs.count; ++r) {
     Vec<T> sums[S][N];
     KAN_UNROLL
@@ -199,19 +197,20 @@ void weight_runs(const RunTask<T>& shared) {
     do {
       const auto [row, planes] = rows.take();
       const Vec<T>* cotangents = task.tile + row * width;
-      int c = 0;
+      const Pairing* pair = task.spread;
       do {
-        const T* features = planes + (Single ? 0 : channels[c].plane * task.plane_stride);
+        const T* features = planes + (Single ? 0 : pair->plane);
+        const Vec<T>* channel = cotangents + (Single ? 0 : pair->channel * N);
         Vec<T> g[N];
         KAN_UNROLL
-        for (int n = 0; n < N; ++n) g[n] = cotangents[(Single ? 0 : channels[c].number * N) + n];
+        for (int n = 0; n < N; ++n) g[n] = channel[n];
         KAN_UNROLL
         for (int m = 0; m < S; ++m) {
           const Vec<T> feature = splat(features[m * kLanes<T>]);
           KAN_UNROLL
           for (int n = 0; n < N; ++n) sums[m][n] += feature * g[n];
         }
-      } while (++c < count);
+      } while (!Single && ++pair != task.spread_end);
     } while (rows.next != end);
 
     KAN_UNROLL
@@ -227,8 +226,7 @@ void weight_runs(const RunTask<T>& shared) {
 template <class T>
 struct RunKernels {
   using Kernel = void (*)(const RunTask<T>&);
-  Kernel forward[2], dots[2], weights[2];  // indexed by `Single`
-  Kernel differenced_dot;
+  Kernel forward[2], dots[2], weights[2], differenced_dots[2];  // indexed by `Single`
 };
 
 template <class T, int S = 1, int N = 1>
@@ -241,7 +239,7 @@ const RunKernels<T>& run_kernels(int slots, int vectors) {
       {forward_runs<S, N, false, T>, forward_runs<S, N, true, T>},
       {dot_runs<S, N, false, false, T>, dot_runs<S, N, true, false, T>},
       {weight_runs<S, N, false, T>, weight_runs<S, N, true, T>},
-      dot_runs<S, N, true, N == kBlockVectors, T>};
+      {dot_runs<S, N, false, N == kBlockVectors, T>, dot_runs<S, N, true, N == kBlockVectors, T>}};
   return kKernels;
 }
 

@@ -110,9 +110,12 @@ KAN_INLINE void store(T* to, Vec<T> value, int count) {
   else _mm512_mask_storeu_pd(to, (1u << count) - 1, value);
 #else
   if (count == kLanes<T>) return store(to, value);
-  for (int lane = 0; lane < count; ++lane) {
-    to[lane] = value[lane];
-    asm("");  // keeps this short loop from becoming a call to memcpy
+  const T* from = reinterpret_cast<const T*>(&value);
+  KAN_UNROLL
+  for (int piece = kLanes<T> / 2; piece > 0; piece /= 2) {
+    if (!(count & piece)) continue;
+    __builtin_memcpy(to, from, piece * sizeof(T));
+    to += piece, from += piece;
   }
 #endif
 }
@@ -252,7 +255,8 @@ template <class T>
 KAN_INLINE void store_bytes(int8_t* to, Index<T> values) {
 #if KAN_VECTOR_BYTES == 32  // the compiler's own conversion goes lane by lane
   const __m256i whole = (__m256i)values;
-  __m128i packed = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+  __m128i packed =
+      _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
   if constexpr (sizeof(T) == 8) packed = _mm_packs_epi32(packed, packed);
   packed = _mm_packs_epi16(packed, packed);
 #else
@@ -269,7 +273,9 @@ KAN_INLINE unsigned sign_bits(Bytes mask) {
 #else
   uint64_t halves[2];
   __builtin_memcpy(halves, &mask, sizeof mask);
-  const auto gather = [](uint64_t half) { return (half & 0x8040201008040201) * 0x0101010101010101 >> 56; };
+  const auto gather = [](uint64_t half) {
+    return (half & 0x8040201008040201) * 0x0101010101010101 >> 56;
+  };
   return unsigned(gather(halves[0]) | gather(halves[1]) << 8);
 #endif
 }

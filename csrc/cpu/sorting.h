@@ -76,7 +76,8 @@ class RunSorter {
 
     uint16_t *sorted = runs.rows, *next = sorted;
     Runs::Run* run = runs.list;
-    for (const Bytes *begin = keys_, *end = begin + ceil_div(rows, 16); present; present &= present - 1) {
+    for (const Bytes *begin = keys_, *end = begin + ceil_div(rows, 16); present;
+         present &= present - 1) {
       const int span = __builtin_ctz(present);
       const uint16_t* start = next;
       Rows first{};
@@ -107,14 +108,15 @@ class RunSorter {
     runs.count = int(run - runs.list);
     for (int n = 0, end = 0; n < runs.count; ++n)
       runs.list[n].end = end += std::exchange(counts[runs.list[n].span], end);
-    for (int row = 0; row < rows; ++row) sorted[counts[span_of_row[row]] + ranks[row]] = uint16_t(row);
+    for (int row = 0; row < rows; ++row)
+      sorted[counts[span_of_row[row]] + ranks[row]] = uint16_t(row);
     for (int n = 0; n < runs.count; ++n) counts[runs.list[n].span] = 0;
   }
 
   int spans_;
-  int* counts_;  // by span; zero between sorts
+  int* counts_;      // by span; zero between sorts
   uint16_t* ranks_;  // of each row in its run
-  Bytes* keys_;  // each row's span
+  Bytes* keys_;      // each row's span
 };
 
 }  // namespace

@@ -87,7 +87,8 @@ void even_splines(const FeatureTask<T>& task, const Table<T>& knots, T step) {
     Index<T> span = truncated<T>((x - first) * density);
     span = span < count - 2 ? span : Index<T>{} + (count - 2);
     V low = knots(span);
-    if (any<T>((x < low) | (x >= knots(span + 1)))) low = knots(span = search_span(x, knots, count));
+    if (any<T>((x < low) | (x >= knots(span + 1))))
+      low = knots(span = search_span(x, knots, count));
     spans[v] = span;
     notes[0] = (x - low) * density;
     notes[1] = given == given ? inside : given;

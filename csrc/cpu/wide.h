@@ -36,7 +36,9 @@ class WideTiles {
         vectors_(int(ceil_div(most_rows, L))),
         block_vectors_(int64_t(most_rows) * channels_ * kBlockVectors),
         panel_(kBlock * panel_blocks(job, block_vectors_ * sizeof(V))),
-        held_(job.plan.forward ? std::min(round_up(job.outputs, panel_), round_up(kMostHeld, panel_)) : panel_),
+        held_(job.plan.forward
+                  ? std::min(round_up(job.outputs, panel_), round_up(kMostHeld, panel_))
+                  : panel_),
         kept_(job.outputs > panel_ ? most_inputs : 1),
         most_inputs_(most_inputs),
         points_(scratch_, job.points.size(), most_inputs, most_rows),
@@ -48,13 +50,22 @@ class WideTiles {
         spans_(scratch_.take<Index<T>>(vectors_)),
         runs_(scratch_.take<Runs>(kept_)),
         row_offsets_(scratch_.take<unsigned>(most_rows)),
+        pairings_(scratch_.take<Pairing>(job.plan.channels.size() + job.plan.dots.size() + 1)),
         sorter_(scratch_, layout_.spans, most_rows) {
     const int most_runs = at_most(most_rows, layout_.spans) + 1;
     auto* lists = scratch_.take<Runs::Run>(int64_t(kept_) * most_runs);
     const int64_t room = most_rows + Runs::kSpareRows;
     auto* order = scratch_.take<uint16_t>(kept_ * room);
     for (int n = 0; n < kept_; ++n) runs_[n] = {lists + n * most_runs, 0, order + n * room};
-    for (int row = 0; row < most_rows; ++row) row_offsets_[row] = row / L * L * layout_.stride + row % L;
+    for (int row = 0; row < most_rows; ++row)
+      row_offsets_[row] = row / L * L * layout_.stride + row % L;
+    Pairing* pair = pairings_;
+    const size_t plane_stride = layout_.slots * L;
+    for (const Plan::Channel& channel : job.plan.channels)
+      *pair++ = {channel.plane * plane_stride, size_t(channel.number)};
+    for (const Plan::Dot& dot : job.plan.dots)
+      *pair++ = {job.plan.plane_of_order[dot.order] * plane_stride, size_t(dot.channel)};
+    *pair = {~size_t{}, 0};
   }
 
   // The tile holds several panels, so that they are summed in place and written once.
@@ -126,10 +137,11 @@ class WideTiles {
     }
   }
 
-  void contract_panel(V* tile, Range rows, Range inputs, Range panel, bool first, const Weights<T>& sums) {
-    RunTask<T> task{job_.plan};
+  void contract_panel(V* tile, Range rows, Range inputs, Range panel, bool first,
+                      const Weights<T>& sums) {
+    const Pairing* dots = pairings_ + job_.plan.channels.size();
+    RunTask<T> task{pairings_, dots, dots, dots + job_.plan.dots.size()};
     task.row_offsets = row_offsets_;
-    task.plane_stride = layout_.slots * L;
     task.size = job_.size;
     task.outputs = job_.outputs;
     task.channels = channels_;
@@ -153,8 +165,8 @@ class WideTiles {
         if (job_.is(Kind::kWavelet)) contract_wavelets(task, rows.count(), input, width, from, to);
         task.tile += block_vectors_;
       }
-      for (int d = 0, dots = int(job_.plan.dots.size()); d < dots; ++d)
-        add_lane_sums(partial_dots_ + d, dots, rows.count(),
+      for (int d = 0, count = int(job_.plan.dots.size()); d < count; ++d)
+        add_lane_sums(partial_dots_ + d, count, rows.count(),
                       reinterpret_cast<T*>(dots_.column(d, input)));
     }
   }
@@ -214,10 +226,10 @@ class WideTiles {
       const bool one_channel = channels_ == 1, one_dot = one_channel && plan.dots.size() == 1;
       if (plan.forward) kernels.forward[one_channel](task);
       if (plan.wants_weights()) kernels.weights[one_channel](task);
-      if (one_dot && plan.dots[0].order > 0 && layout_.shift &&
-          slots == layout_.slots)
-        kernels.differenced_dot(task);
-      else if (!plan.dots.empty()) kernels.dots[one_dot](task);
+      if (!plan.dots.empty()) {
+        const bool differenced = plan.dots[0].order > 0 && layout_.shift && slots == layout_.slots;
+        (differenced ? kernels.differenced_dots : kernels.dots)[one_dot](task);
+      }
       task.fresh_dots = false;
     }
   }
@@ -263,7 +275,7 @@ class WideTiles {
   const int channels_, vectors_;
   const int64_t block_vectors_;  // in one block of the tile
   const int64_t panel_;          // outputs
-  const int64_t held_;  // outputs in the tile
+  const int64_t held_;           // outputs in the tile
   const int kept_;               // inputs whose features are held at once
   const int most_inputs_;
   const Columns<T> points_, dots_, results_;
@@ -271,6 +283,7 @@ class WideTiles {
   Index<T>* spans_;
   Runs* runs_;
   unsigned* row_offsets_;
+  Pairing* pairings_;  // the channels, then the dots
   const RunSorter<T> sorter_;
 };
 

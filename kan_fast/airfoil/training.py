@@ -11,7 +11,7 @@ from kan_fast.airfoil.network import FlowNetwork
 from kan_fast.airfoil.pools import Pools
 from kan_fast.airfoil.surrogate import Surrogate
 from kan_fast.training.budget import Budget, progress_bar
-from kan_fast.training.fit import seeded
+from kan_fast.training.seeds import seeded
 
 DEFAULT_SECONDS = 600
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kan_fast.backends import selfcheck
 from kan_fast.backends.plan import Edges, Plan
-from kan_fast.backends.precision import tf32_allowed
+from kan_fast.backends.precision import call, tf32_allowed
 from kan_fast.backends.protocol import Backend
 from kan_fast.backends.registry import reference
 from kan_fast.backends.selfcheck import EdgeTrial, RefitTrial, Trial
@@ -77,7 +77,7 @@ class Guard:
         x, (inputs, size, outputs) = operands[0][0], edges.coefficients.shape
         scaled, per_point = edges.scale is not None, len(operands) == 3
         trial = EdgeTrial(plan, x.dtype, inputs, size, outputs, scaled, per_point)
-        return self._serve(trial, x, lambda b: selfcheck.call(b, plan, edges, *operands))
+        return self._serve(trial, x, lambda b: call(b, plan, edges, *operands))
 
     def _serve(self, trial: Trial, x: Tensor, job: Callable[[Backend], Any]) -> Any:
         setting = x.device, tf32_allowed(), torch.are_deterministic_algorithms_enabled()

@@ -71,6 +71,7 @@ class Plan:
     inputs: tuple[Terms, ...]  # times cotangents, summed over o: one (*, in) result per entry
     weights: Terms  # times cotangents, summed over b: the gradient of that in each weight tensor
     key: str = field(repr=False)  # the plan as text, for traced graphs and pickles
+    terms: Terms = field(repr=False)  # all of them
     channels: int = field(repr=False)  # how many outputs or cotangents the terms refer to
     order: int = field(repr=False)  # the highest order among the terms
 
@@ -92,9 +93,10 @@ def make_plan(
 @cache
 def parse_plan(key: str) -> Plan:
     """The one plan that has this key."""
-    family, activation, sums = ast.literal_eval(key)
-    outputs, weights, *inputs = (tuple(Term(*term) for term in terms) for terms in sums)
+    family, activation, listed = ast.literal_eval(key)
+    outputs, weights, *inputs = (tuple(Term(*term) for term in terms) for terms in listed)
     terms = sum(inputs, outputs + weights)
     channels = 1 + max(term.channel for term in terms)
     order = max(term.order for term in terms)
-    return Plan(Family(*family), activation, outputs, tuple(inputs), weights, key, channels, order)
+    sums = outputs, tuple(inputs), weights
+    return Plan(Family(*family), activation, *sums, key, terms, channels, order)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from kan_fast.backends.plan import Edges, Plan
+from kan_fast.backends.protocol import Backend
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
 
@@ -22,6 +23,14 @@ def cast_operands(
     """Each tensor, the grid included, after `Tensor.to(*to)`."""
     cast: Any = [None if tensor is None else tensor.to(*to) for tensor in edges]
     return Edges(*cast), [p.to(*to) for p in points], [g.to(*to) for g in cotangents]
+
+
+def call(backend: Backend, plan: Plan, edges: Edges, *operands: Any) -> Any:
+    """`backend.run`, or its `point_gradients` if rows follow the cotangents, in any dtype."""
+    kernel: Any = backend.run if len(operands) == 2 else backend.point_gradients
+    if operands[0][0].dtype in HALF_TYPES and not backend.TAKES_HALF:
+        return in_float32(kernel, plan, edges, *operands)
+    return kernel(plan, edges, *operands)
 
 
 def in_float32(

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from kan_fast.backends.plan import Edges, Plan
-from kan_fast.backends.precision import HALF_TYPES, cast_operands, in_float32, tf32_allowed
+from kan_fast.backends.precision import call, cast_operands, tf32_allowed
 from kan_fast.backends.protocol import Backend
 from kan_fast.backends.registry import load, reference
 from kan_fast.backends.survey import edge_calls
@@ -77,8 +77,7 @@ class EdgeTrial(NamedTuple):
             draw(self.outputs).to(self.dtype) if self.scaled else None,
             draw(self.outputs).to(self.dtype) if plan.activation != "none" else None,
         )
-        terms = sum(plan.inputs, plan.outputs + plan.weights)
-        count = 1 + max((factor for term in terms for factor in term.factors), default=0)
+        count = 1 + max((factor for term in plan.terms for factor in term.factors), default=0)
         # Bare polynomials blow up off their range; every other basis is tried there too.
         reach = 0.9 if family.kind == "polynomial" and family.warp == "none" else 1.3
         points = [(reach * draw(rows).T).to(self.dtype).contiguous() for _ in range(count)]
@@ -112,14 +111,6 @@ class RefitTrial(NamedTuple):
 
 
 Trial = EdgeTrial | RefitTrial
-
-
-def call(backend: Backend, plan: Plan, edges: Edges, *operands: Any) -> Any:
-    """`backend.run`, or its `point_gradients` if rows follow the cotangents, in any dtype."""
-    kernel: Any = backend.run if len(operands) == 2 else backend.point_gradients
-    if operands[0][0].dtype in HALF_TYPES and not backend.TAKES_HALF:
-        return in_float32(kernel, plan, edges, *operands)
-    return kernel(plan, edges, *operands)
 
 
 def disagreement(

@@ -31,7 +31,8 @@ from kan_fast.interpret.formula import (
 from kan_fast.interpret.reading import TooLongError, read
 from kan_fast.layers.network import KAN
 from kan_fast.training.budget import Budget, progress_bar
-from kan_fast.training.fit import Fit, fit, seeded
+from kan_fast.training.fit import Fit, fit
+from kan_fast.training.seeds import seeded
 from kan_fast.training.tables import as_columns, as_targets, column_names
 
 _LEAST_ROWS = 10

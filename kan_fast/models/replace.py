@@ -14,7 +14,7 @@ from kan_fast.layers.edge_module import EdgeModule
 from kan_fast.layers.finding import spline_layers
 from kan_fast.layers.linear import KANLinear
 from kan_fast.layers.regrid import move_knots
-from kan_fast.training.fit import seeded
+from kan_fast.training.seeds import seeded
 from kan_fast.training.tables import first_weight
 
 

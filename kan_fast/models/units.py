@@ -7,8 +7,8 @@ from torch import Tensor
 
 from kan_fast.layers.network import KAN
 from kan_fast.layers.nodes import InputUnits, OutputUnits
+from kan_fast.training.samples import mean_and_spread
 from kan_fast.training.tables import first_weight
-from kan_fast.training.units import mean_and_spread
 
 
 def plain_units(like: Tensor, inputs: int, outputs: int) -> tuple[InputUnits, OutputUnits]:

@@ -8,14 +8,12 @@ from torch import Tensor
 
 from kan_fast.backends import selection
 from kan_fast.backends.plan import Edges, Plan, parse_plan
-from kan_fast.backends.precision import HALF_TYPES, in_float32
+from kan_fast.backends.precision import HALF_TYPES, call, in_float32
 from kan_fast.backends.protocol import Backend
-from kan_fast.backends.registry import load
+from kan_fast.backends.registry import reference
 from kan_fast.backends.results import allocate
 from kan_fast.ops import torch_state
 from kan_fast.ops.adjoint import Adjoint, adjoint
-
-_REFERENCE = load("reference")
 
 Gradients = list[Tensor | None]
 
@@ -36,7 +34,7 @@ def evaluate(
         return _without_kernels(obstacle, forced, plan, edges, points, cotangents)
     if torch.compiler.is_compiling() or torch_state.dispatch_modes():
         if forced == "reference":
-            return _run(_REFERENCE, plan, edges, points, cotangents)
+            return call(reference, plan, edges, points, cotangents)
         return _registered(plan.key, forced, *edges, list(points), list(cotangents))
     if not torch_state.all_plain(operands):
         operands = tuple(map(torch_state.materialized, operands))
@@ -46,11 +44,11 @@ def evaluate(
             return _without_kernels(obstacle, forced, plan, edges, points, cotangents)
 
     backend = selection.select(forced, points[0], plan, edges)
-    if backend is not _REFERENCE and torch.is_grad_enabled():
+    if backend is not reference and torch.is_grad_enabled():
         for operand in operands:
             if operand is not None and operand.requires_grad:
                 return _apply_kernel((plan, backend, forced, len(points)), *operands)
-    return _run(backend, plan, edges, points, cotangents)
+    return call(backend, plan, edges, points, cotangents)
 
 
 def point_gradients(
@@ -98,7 +96,7 @@ def _without_kernels(
 ) -> list[Tensor]:
     if forced not in ("", "reference"):
         raise selection.refusal(forced, obstacle)
-    return _run(_REFERENCE, plan, edges, points, cotangents)
+    return call(reference, plan, edges, points, cotangents)
 
 
 def _split(
@@ -112,19 +110,6 @@ def _paired(
 ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
     """The points and cotangents of a plan's adjoint, given the gradients of its results."""
     return (points, incoming) if plan.outputs else ([*points, *incoming], cotangents)
-
-
-def _run(
-    backend: Backend,
-    plan: Plan,
-    edges: Edges,
-    points: Sequence[Tensor],
-    cotangents: Sequence[Tensor],
-) -> list[Tensor]:
-    x = points[0]
-    if x.dtype not in HALF_TYPES or backend.TAKES_HALF:
-        return backend.run(plan, edges, points, cotangents)
-    return in_float32(backend.run, plan, edges, points, cotangents)
 
 
 def _backward(
@@ -209,15 +194,15 @@ class _Kernel(torch.autograd.Function):
     take the reference."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Plan, Backend, str, int], *operands: Any) -> Any:
-        plan, backend, _, point_count = ctx.call = call
+    def forward(ctx: Any, job: tuple[Plan, Backend, str, int], *operands: Any) -> Any:
+        plan, backend, _, point_count = ctx.job = job
         ctx.save_for_backward(*operands)
         ctx.set_materialize_grads(False)
-        return tuple(_run(backend, plan, *_split(operands, point_count)))
+        return tuple(call(backend, plan, *_split(operands, point_count)))
 
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor | None) -> Any:
-        plan, _, forced, point_count = ctx.call
+        plan, _, forced, point_count = ctx.job
         operands = ctx.saved_tensors
         wanted = ctx.needs_input_grad[1:]
         if not torch_state.full_backward():
@@ -258,7 +243,7 @@ def _registered(
 ) -> list[Tensor]:
     """The entrance for `torch.compile` and for dispatch modes such as `make_fx`."""
     plan, edges = parse_plan(key), Edges(grid, coefficients, scale, base)
-    return _run(selection.select(forced, points[0], plan, edges), plan, edges, points, cotangents)
+    return call(selection.select(forced, points[0], plan, edges), plan, edges, points, cotangents)
 
 
 @_registered.register_fake
@@ -268,12 +253,12 @@ def _shapes(key: str, forced: str, *operands: Any) -> list[Tensor]:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     key, forced, *edges, points, cotangents = inputs
-    ctx.call = parse_plan(key), forced, len(points)
+    ctx.job = parse_plan(key), forced, len(points)
     ctx.save_for_backward(*edges, *points, *cotangents)
 
 
 def _registered_backward(ctx: Any, incoming: list[Tensor | None]) -> tuple[Any, ...]:
-    plan, forced, point_count = ctx.call
+    plan, forced, point_count = ctx.job
     operands = ctx.saved_tensors
     *wanted, points, cotangents = ctx.needs_input_grad[2:]
     wanted += [*points, *(cotangents or ())]

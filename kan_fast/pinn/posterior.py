@@ -11,8 +11,8 @@ from kan_fast.arguments import check_integer
 from kan_fast.extras import require
 from kan_fast.pinn.solution import Solution, Values
 from kan_fast.pinn.tangent import Tangent
-from kan_fast.training.fit import seeded
 from kan_fast.training.normal_equations import MOST_WEIGHTS
+from kan_fast.training.seeds import seeded
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

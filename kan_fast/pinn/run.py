@@ -21,8 +21,8 @@ from kan_fast.pinn.statement import terms_of
 from kan_fast.pinn.terms import Points, Term
 from kan_fast.pinn.time_windows import continuity_labels, terms_within
 from kan_fast.training.budget import Budget, Stopwatch
-from kan_fast.training.fit import seeded
 from kan_fast.training.linearized import Workspace
+from kan_fast.training.seeds import seeded
 
 FLOOR = 1e-12  # rounding leaves about this much of a residual
 _LAST_LOOK = 0.3  # seconds kept for the final residuals, or a twentieth of a short budget
@@ -71,9 +71,7 @@ class Run:
         self.design = (design or self._design(offset))._replace(rough_scale=self.rough_scale)
         self.ladder = ladder_for(self.design.model, self.design.task)
         self.workspace, self.clock = Workspace(), Stopwatch()
-        self.missed: dict[
-            str, Points
-        ] = {}  # by term: where a last look found what training had not
+        self.missed: dict[str, Points] = {}  # by term: what only a last look has found
         self.history: list[Record] = []
         self.on_round: Callable[[], None] = lambda: None
         self.stopped = False

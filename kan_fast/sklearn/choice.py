@@ -10,8 +10,9 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
 from kan_fast.layers.network import KAN
-from kan_fast.training.fit import Fit, fit_samples, seeded, split
-from kan_fast.training.samples import Samples
+from kan_fast.training.fit import Fit, fit_samples
+from kan_fast.training.samples import Samples, split
+from kan_fast.training.seeds import seeded
 
 _HELD_OUT = 0.2
 _HIDDEN, _LEAST_ROWS_FOR_HIDDEN = 8, 100

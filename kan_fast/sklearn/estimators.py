@@ -14,8 +14,7 @@ from torch import Tensor
 
 from kan_fast.sklearn.choice import chosen_model, linear_fit
 from kan_fast.storage import register
-from kan_fast.training.fit import regression_samples
-from kan_fast.training.samples import Samples, all_logits
+from kan_fast.training.samples import Samples, all_logits, regression_samples
 from kan_fast.training.tables import as_columns
 
 _DTYPES = {np.dtype(code).str: code for code in "?bBhHiIlLqQefdO"}  # text sizes itself

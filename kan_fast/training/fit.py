@@ -3,8 +3,7 @@
 import copy
 import math
 import numbers
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +21,7 @@ from kan_fast.training.normal_equations import MOST_WEIGHTS
 from kan_fast.training.penalties import FIRST_STRENGTHS
 from kan_fast.training.ranks import shared
 from kan_fast.training.samples import Samples, regression_samples, split
+from kan_fast.training.seeds import seeded
 from kan_fast.training.tables import first_weight, in_order_of
 from kan_fast.training.trainers import State, newton_rows
 from kan_fast.training.units import is_untrained, with_units
@@ -68,6 +68,8 @@ def fit(
     if unknown := options.keys() - set(_OPTIONS):
         raise TypeError(f"fit has no option {min(unknown)!r}; it has {', '.join(_OPTIONS)}")
     samples = regression_samples(x, y, noise, first_weight(model).device)
+    if refusal := getattr(model, "fit_refusal", None):
+        raise TypeError(refusal)
     if isinstance(validation, tuple | list) and len(validation) == 2:
         held_x, held_y = in_order_of(x, validation[0], "x"), in_order_of(y, validation[1], "y")
         held = regression_samples(held_x, held_y, None, samples.x.device)
@@ -152,17 +154,6 @@ def _in_dtype(
     if dtype is torch.float32 and rounded > max(2 * error, 1e-3):
         return model, error
     return narrow, max(error, rounded)
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """torch's generators are left as they were."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(check_integer("seed", seed, 0))
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-        yield
 
 
 def _fold_scales(model: nn.Module) -> dict[str, bool]:

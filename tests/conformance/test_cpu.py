@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 import torch
 
-from kan_fast.backends import cpu
+from kan_fast.backends import cpu, reference
 from kan_fast.backends.cpu.extension import native
 from kan_fast.bases import BSpline
 from kan_fast.ops.gram import add_gram
@@ -42,6 +42,26 @@ def test_random_shapes(seed):
     """Sizes on both sides of every tile, block and vector boundary."""
     case = random_case(seed)
     cases.check_run(cpu, case, (torch.float32, torch.float64)[seed % 2])
+
+
+def test_more_outputs_than_a_tile_holds():
+    cases.check_run(cpu, cases.Case("very-wide", 140, 66, 2200, BSpline(1, 1)), torch.float32)
+
+
+@DTYPES
+@pytest.mark.parametrize("nudge", [0, 1e-14, 1e-9, 1e-6, 1e-3])
+@pytest.mark.parametrize("outputs", [1, 20])
+def test_points_on_and_beside_nearly_even_knots(outputs, nudge, dtype):
+    """The top derivative jumps at a knot, so it shows a wrong span."""
+    for order in (0, 3):
+        case = cases.Case("knots", 3 * 14, 3, outputs, BSpline(7), cases.weighted(order))
+        edges, points, _ = case.operands(dtype)
+        edges.grid[:, -2] += nudge
+        knots = edges.grid.T
+        points[0] = torch.cat([knots, knots.nextafter(knots - 1), knots.nextafter(knots + 1)])
+        plan = case.plans()["outputs"]
+        (expected,) = reference.run(plan, *cases.widened(edges, points, []))
+        cases.assert_matches(cpu.run(plan, edges, points, [])[0], expected, dtype, f"order {order}")
 
 
 @pytest.mark.parametrize("seed", range(100, 112))

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from kan_fast import refine
+from kan_fast import fit, refine
 from kan_fast.models import BayesianKAN
 
 
@@ -42,3 +42,8 @@ def test_the_intervals_cover_new_rows_and_widen_in_a_gap():
 def test_a_refined_network_is_refused():
     with pytest.raises(ValueError, match="refined or pruned"):
         refine(BayesianKAN([1, 1]), 10).kl()
+
+
+def test_fit_points_to_the_loss():
+    with pytest.raises(TypeError, match=r"\.loss"):
+        fit(BayesianKAN([2, 1]), torch.rand(20, 2), torch.rand(20), steps=1)

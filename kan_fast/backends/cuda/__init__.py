@@ -54,10 +54,10 @@ def _device_problem(index: int) -> str | None:
 def _past_limits(plan: Plan) -> str | None:
     if plan.family.kind == "wavelet":
         return "it has no wavelet kernels"
-    native, terms = extension.native, sum(plan.inputs, plan.outputs + plan.weights)
+    native = extension.native
     for what, count, limit in (
         ("derivative orders", plan.order, native.MAX_ORDER),
-        ("factors in a term", max(len(term.factors) for term in terms), native.MAX_FACTORS),
+        ("factors in a term", max(len(term.factors) for term in plan.terms), native.MAX_FACTORS),
         ("polynomial degrees", len(plan.family.recurrence), native.MAX_POLYNOMIALS - 1),
     ):
         if count > limit:

@@ -175,8 +175,6 @@ def _dot(left: tl.tensor, right: tl.tensor, total: tl.tensor, variant: tl.conste
     left = left.to(right.dtype)
     if variant.arithmetic == "tf32":
         total = tl.dot(left, right, total, input_precision="tf32")
-    elif variant.arithmetic == "tf32x3" or variant.arithmetic == "bf16x6":
-        total = tl.dot(left, right, total, input_precision=variant.arithmetic)
     else:
         total = tl.dot(left, right, total, input_precision="ieee", out_dtype=total.dtype)
     return total
