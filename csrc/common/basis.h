@@ -156,6 +156,19 @@ KAN_INLINE void activation_derivatives(Activation activation, V x, int order, Em
   }
 }
 
+// Maps x from (low, high) to s in (-1, 1).
+template <class T>
+struct Placement {
+  T middle, stretch;
+
+  KAN_INLINE Placement(T low, T high) : middle((low + high) / T(2)), stretch(T(2) / (high - low)) {}
+
+  template <class V>
+  KAN_INLINE V operator()(V x) const {
+    return (x - middle) * stretch;
+  }
+};
+
 template <int Max, class T, class Math, class V>
 KAN_INLINE void warp_series(Warp warp, V s, int order, V (&u)[Max + 1]) {
   if (warp == Warp::kTanh) {  // tanh(s) = 2 sigmoid(2 s) - 1
@@ -189,14 +202,14 @@ KAN_INLINE void warp_series(Warp warp, V s, int order, V (&u)[Max + 1]) {
   }
 }
 
-// Calls emit(m, n, n-th derivative of polynomial m) for m < size and n = 0..order.
-template <int Max, class T, class Math, class V, class R, class Emit>
-KAN_INLINE void polynomial_derivatives(Warp warp, const R* recurrence,  // (size - 1, 3)
-                                       int size, T low, T high, V x, int order, Emit emit) {
-  const T stretch = T(2) / (high - low);
-  V u[Max + 1], previous[Max + 1], current[Max + 1];
+// Calls emit(m, n, n-th derivative of polynomial m) for m < size and n = 0..order, given the
+// warp's series in s.
+template <int Max, class T, class V, class R, class Emit>
+KAN_INLINE void polynomial_derivatives(const R* recurrence,  // (size - 1, 3)
+                                       int size, const V (&u)[Max + 1], T stretch, int order,
+                                       Emit emit) {
+  V previous[Max + 1], current[Max + 1];
   T to_derivative[Max + 1];
-  warp_series<Max, T, Math>(warp, (x - (low + high) / T(2)) * stretch, order, u);
   KAN_UNROLL_SERIES
   for (int n = 0; n <= Max; ++n) {
     if (n > order) break;
@@ -207,15 +220,15 @@ KAN_INLINE void polynomial_derivatives(Warp warp, const R* recurrence,  // (size
   }
   for (int m = 1; m < size; ++m, recurrence += 3) {
     const T a = T(recurrence[0]), b = T(recurrence[1]), c = T(recurrence[2]);
+    const V factor = a * u[0] + b;
     KAN_UNROLL_SERIES
     for (int n = Max; n >= 0; --n) {  // downward, so that the lower terms are still the old ones
       if (n > order) continue;
-      V product = u[0] * current[n];
+      V next = -c * previous[n];
       KAN_UNROLL_SERIES
-      for (int j = 1; j <= n; ++j) product += u[j] * current[n - j];
-      const V next = a * product + (b * current[n] - c * previous[n]);
+      for (int j = n; j >= 1; --j) next += a * u[j] * current[n - j];
       previous[n] = current[n];
-      current[n] = next;
+      current[n] = next += factor * current[n];
       emit(m, n, n == 0 ? next : next * to_derivative[n]);
     }
   }

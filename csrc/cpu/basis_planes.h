@@ -15,18 +15,29 @@ void series_features(const FeatureTask<T>& task) {
   using Math = VectorMath<T>;
   const Plan& plan = task.job.plan;
   const int order = Max < kMaxOrder ? Max : plan.orders.back();
-  const int size = task.job.size, stride = task.layout.stride;
+  const int size = task.job.size;
+  const int64_t stride = task.layout.stride, slot_stride = task.layout.slot_stride;
+  V* const values = task.values;
   int offsets[Max + 1];  // of each order's plane; negative if it has none
-  for (int n = 0; n <= order; ++n) offsets[n] = plan.plane_of_order[n] * task.layout.slots;
+  for (int n = 0; n <= order; ++n) offsets[n] = plan.plane_of_order[n] * task.layout.plane_stride;
   const auto put = [&](int v, int slot, int n, V value) __attribute__((always_inline)) {
-    if (offsets[n] >= 0) task.values[int64_t(v) * stride + offsets[n] + slot] = value;
+    if (offsets[n] >= 0) values[v * stride + offsets[n] + slot * slot_stride] = value;
   };
 
   if (task.job.is(Kind::kPolynomial)) {
-    for (int v = 0; v < task.vectors; ++v)
-      polynomial_derivatives<Max, T, Math>(plan.family.warp, plan.family.recurrence.data(), size,
-                                           task.grid[0], task.grid[1], task.x[v], order,
-                                           [&](int m, int n, V value) { put(v, m, n, value); });
+    const Placement<T> placement(task.grid[0], task.grid[1]);
+    const T* recurrence = std::get<std::vector<T>>(plan.recurrences).data();
+    // Warping a batch first leaves two loops short enough for the processor to overlap.
+    constexpr int kBatch = 16;
+    for (int first = 0; first < task.vectors; first += kBatch) {
+      const int count = at_most(task.vectors - first, kBatch);
+      V u[kBatch][Max + 1];
+      for (int v = 0; v < count; ++v)
+        warp_series<Max, T, Math>(plan.family.warp, placement(task.x[first + v]), order, u[v]);
+      for (int v = 0; v < count; ++v)
+        polynomial_derivatives<Max>(recurrence, size, u[v], placement.stretch, order,
+                                    [&](int m, int n, V value) { put(first + v, m, n, value); });
+    }
   } else if (task.job.is(Kind::kRbf)) {
     const T stretch = T(size - 1) / (task.grid[size - 1] - task.grid[0]);
     for (int v = 0; v < task.vectors; ++v)
@@ -59,19 +70,20 @@ void compute_features(const FeatureTask<T>& task) {
 template <class T>
 void mix_channels(const FeatureTask<T>& task, const Columns<T>& points, int input) {
   const Plan& plan = task.job.plan;
-  const int slots = task.layout.slots, stride = task.layout.stride;
+  const int64_t stride = task.layout.stride, step = task.layout.slot_stride;
+  const int64_t end = task.layout.slots * step, plane_stride = task.layout.plane_stride;
   for (const Plan::Channel& channel : plan.channels) {
     if (channel.plane < int(plan.orders.size())) continue;
     for (int t = channel.first_term; t < channel.end_term; ++t) {
       const Term& term = plan.spread[t];
-      const Vec<T>* from = task.values + plan.plane_of_order[term.order] * slots;
-      Vec<T>* to = task.values + channel.plane * slots;
+      const Vec<T>* from = task.values + plan.plane_of_order[term.order] * plane_stride;
+      Vec<T>* to = task.values + channel.plane * plane_stride;
       for (int v = 0; v < task.vectors; ++v, from += stride, to += stride) {
         const Vec<T> factor = monomial(term, points, input, v);
         if (t == channel.first_term)
-          for (int m = 0; m < slots; ++m) to[m] = factor * from[m];
+          for (int64_t m = 0; m != end; m += step) to[m] = factor * from[m];
         else
-          for (int m = 0; m < slots; ++m) to[m] += factor * from[m];
+          for (int64_t m = 0; m != end; m += step) to[m] += factor * from[m];
       }
     }
   }

@@ -12,7 +12,8 @@ template <class T>
 struct FeatureLayout {
   int curve_slots, slots;
   int stride;  // vectors from one vector of rows to the next: values are [vector][plane][slot]
-  int shift;   // slot m of a row in span s is basis function s + m - shift
+  int plane_stride, slot_stride = 1;  // a basis that is not a spline may set all three otherwise
+  int shift;                          // slot m of a row in span s is basis function s + m - shift
   int spans;
 
   FeatureLayout(const Job<T>& job, int planes, bool every_spline = false) {
@@ -21,6 +22,7 @@ struct FeatureLayout {
     spans = local ? job.size + shift : 1;
     curve_slots = local ? shift + 1 : job.is(Kind::kWavelet) ? 0 : job.size;
     slots = curve_slots + job.plan.has_base();
+    plane_stride = slots;
     stride = planes * slots;
   }
 };

@@ -81,17 +81,15 @@ class FewRows {
             values[m] = splat(features[m * L] * T(exists));
           }
           const V activation = splat(weights.base ? features[(K + 1) * L] : T(0));
-          const auto add = [&](int o, auto... lanes) __attribute__((always_inline)) {
+          const auto add = [&](size_t o, auto... lanes) __attribute__((always_inline)) {
             V edges = values[0] * load(splines[0] + o, lanes...);
             KAN_UNROLL
             for (int m = 1; m <= K; ++m) edges += values[m] * load(splines[m] + o, lanes...);
             if (weights.scale) edges *= load(weights.scale + o, lanes...);
             if (weights.base) edges += activation * load(weights.base + o, lanes...);
-            sums[unsigned(o) / L] += edges;
+            sums[o / L] += edges;
           };
-          int o = 0;
-          for (; o + L <= width; o += L) add(o);
-          if (o < width) add(o, width - o);
+          each_vector<T>(width, add);
           sums += width_;
         }
       }

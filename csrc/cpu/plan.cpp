@@ -11,6 +11,8 @@ namespace kan {
 Plan::Plan(Family family_, Activation activation_, std::vector<Term> outputs,
            std::vector<std::vector<Term>> inputs_, std::vector<Term> weights)
     : family(std::move(family_)),
+      recurrences(std::vector<float>(family.recurrence.begin(), family.recurrence.end()),
+                  family.recurrence),
       activation(activation_),
       forward(!outputs.empty()),
       spread(forward ? std::move(outputs) : std::move(weights)),

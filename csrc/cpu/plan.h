@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <tuple>
 #include <vector>
 
 #include "../common/family.h"
@@ -49,6 +50,7 @@ struct Plan {
        std::vector<std::vector<Term>> inputs, std::vector<Term> weights);
 
   Family family;
+  std::tuple<std::vector<float>, std::vector<double>> recurrences;  // the family's, in each type
   Activation activation;
   bool forward;
   std::vector<Term> spread;  // the terms of the outputs or of the weight gradient, by channel

@@ -6,6 +6,7 @@
 // No sum's order depends on the number of threads, so results repeat bit for bit at any count.
 #pragma once
 
+#include "dense.h"
 #include "few_rows.h"
 #include "narrow.h"
 #include "point_gradients.h"
@@ -131,16 +132,20 @@ void run_point_gradients(const Job<T>& job, int threads) {
   });
 }
 
+template <class Tiles, class T>
+void run_tiles(const Job<T>& job, int threads) {
+  (job.plan.forward ? run_forward<Tiles, T> : run_backward<Tiles, T>)(job, threads);
+}
+
 template <class T>
 void run_job(const Job<T>& job) {
   if (job.rows == 0 && (job.row_stride || !job.plan.wants_weights())) return;
   const int threads = threads_worth_using(job);
   if (job.row_stride) return run_point_gradients(job, threads);
   if (FewRows<T>::is_faster(job)) return run_forward<FewRows<T>>(job, threads);
-  const bool narrow = NarrowTiles<T>::is_faster(job);
-  if (job.plan.forward)
-    (narrow ? run_forward<NarrowTiles<T>, T> : run_forward<WideTiles<T>, T>)(job, threads);
-  else (narrow ? run_backward<NarrowTiles<T>, T> : run_backward<WideTiles<T>, T>)(job, threads);
+  if (DenseTiles<T>::is_faster(job)) return run_tiles<DenseTiles<T>>(job, threads);
+  if (NarrowTiles<T>::is_faster(job)) return run_tiles<NarrowTiles<T>>(job, threads);
+  run_tiles<WideTiles<T>>(job, threads);
 }
 
 }  // namespace

@@ -120,6 +120,14 @@ KAN_INLINE void store(T* to, Vec<T> value, int count) {
 #endif
 }
 
+// Calls visit(at) for each whole vector of `count` scalars, then visit(at, lanes) for the rest.
+template <class T, class Visit>
+KAN_INLINE void each_vector(int64_t count, Visit visit) {
+  size_t at = 0;
+  for (; int64_t(at) + kLanes<T> <= count; at += kLanes<T>) visit(at);
+  if (int64_t(at) < count) visit(at, int(count - at));
+}
+
 // A small array that each lane indexes on its own: by shuffles while it fits a few registers.
 template <class T>
 class Table {

@@ -73,12 +73,18 @@ KAN_INLINE void add_lane_sums(const Vec<T>* vectors, int stride, int count, T* s
   }
 }
 
+// Room for so many scalars in an odd number of cache lines, so that rows of it use all cache sets.
+template <class T>
+int padded_vectors(int64_t count) {
+  return int(ceil_div(count * sizeof(T), 64) | 1) * int(64 / sizeof(Vec<T>));
+}
+
 // Blocks of several (rows, width) arrays, each column as whole vectors of rows.
 template <class T>
 class Columns {
  public:
   Columns(Scratch& scratch, int64_t arrays, int most_columns, int most_rows)
-      : stride_(int(ceil_div(most_rows, kLanes<T>)) | 1),  // odd, so columns use all cache sets
+      : stride_(padded_vectors<T>(most_rows)),
         array_stride_(int64_t(most_columns) * stride_),
         size_(arrays * array_stride_),
         data_(scratch.take<Vec<T>>(size_)) {}

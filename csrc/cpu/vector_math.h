@@ -28,7 +28,9 @@ struct VectorMath {
     const V rounded = x * T(1.4426950408889634) + kRounder, n = rounded - kRounder;
     const V r = (x - n * T(0.693359375)) - n * T(-2.1219444005469058e-4);  // ln 2 in two parts
     const V power = (V)(((Bits)rounded << kFractionBits) + (Bits)splat(T(1)));
-    const V value = series<0, 1, kSingle ? 7 : 12>(r) * power;
+    const V square = r * r;  // the even and the odd terms are two chains of half the length
+    const V even = series<2, 2, kSingle ? 6 : 12>(square) * square;
+    const V value = (series<1, 2, kSingle ? 7 : 11>(square) * r + even) * power + power;
     return x < T(kSingle ? -60 : -500) ? V{} : value;
   }
 

@@ -47,10 +47,9 @@ class WeightSums {
   static constexpr int L = kLanes<T>;
 
   static void add(const T* from, T* to, int64_t count) {
-    for (int64_t n = 0; n < count; n += L) {
-      const int lanes = at_most(count - n, L);
-      store(to + n, load(to + n, lanes) + load(from + n, lanes), lanes);
-    }
+    each_vector<T>(count, [=](size_t at, auto... lanes) {
+      store(to + at, load<T>(to + at, lanes...) + load(from + at, lanes...), lanes...);
+    });
   }
 
   void split_by_scale(const Weights<const T>& weights, const Weights<T>& total) const {

@@ -133,9 +133,10 @@ struct Dense {
         if (n == order) values[m] = value;
       };
       if (basis.kind == Kind::kPolynomial) {
-        polynomial_derivatives<Max, T, DeviceMath>(basis.warp, basis.recurrence, size,
-                                                   __ldg(grid_row), __ldg(grid_row + 1), x, order,
-                                                   keep);
+        const Placement<T> placement(__ldg(grid_row), __ldg(grid_row + 1));
+        T u[Max + 1];
+        warp_series<Max, T, DeviceMath>(basis.warp, placement(x), order, u);
+        polynomial_derivatives<Max>(basis.recurrence, size, u, placement.stretch, order, keep);
         return;
       }
       const T stretch = T(size - 1) / (__ldg(grid_row + size - 1) - __ldg(grid_row));

@@ -8,7 +8,7 @@ import torch
 
 from kan_fast.backends import cpu, reference
 from kan_fast.backends.cpu.extension import native
-from kan_fast.bases import BSpline
+from kan_fast.bases import BSpline, Chebyshev
 from kan_fast.ops.gram import add_gram
 from tests.conformance import cases
 
@@ -44,8 +44,17 @@ def test_random_shapes(seed):
     cases.check_run(cpu, case, (torch.float32, torch.float64)[seed % 2])
 
 
-def test_more_outputs_than_a_tile_holds():
-    cases.check_run(cpu, cases.Case("very-wide", 140, 66, 2200, BSpline(1, 1)), torch.float32)
+@pytest.mark.parametrize("basis", [BSpline(1, 1), Chebyshev(1)], ids=str)
+def test_more_outputs_than_a_tile_holds(basis):
+    cases.check_run(cpu, cases.Case("very-wide", 140, 66, 2200, basis), torch.float32)
+
+
+@DTYPES
+@pytest.mark.parametrize("terms", [cases.PLAIN, cases.JET, cases.weighted(2)], ids=len)
+@pytest.mark.parametrize("shape", [(17, 1, 14), (131, 35, 19), (300, 18, 270)], ids=str)
+def test_dense_products(shape, terms, dtype):
+    options = cases.DENSE["rbf" if len(terms) == 1 else "chebyshev"], terms
+    cases.check_run(cpu, cases.Case("dense", *shape, *options, scaled=shape[0] > 20), dtype)
 
 
 @DTYPES
