@@ -27,7 +27,8 @@ class NarrowTiles {
     const double spreading = job.is(Kind::kSpline) ? job.size * (plan.family.degree + 1.0) : 0;
     const double here =
         orders * (spreading + (job.size + 1.0) * job.outputs) / 2 + terms * job.outputs;
-    const double passes = plan.channels.size() + plan.dots.size();
+    const double dots = plan.dots.size();  // those of one order share half their work
+    const double passes = plan.channels.size() + std::min(dots, (orders + dots) / 2);
     const double wide = passes * std::max(5.0, 1 + FeatureLayout<T>(job, 0).slots * vectors / 2);
     return here < wide * filled * L && job.outputs <= 4 * L;
   }

@@ -24,7 +24,8 @@ class WideTiles {
         job.channels() * at_most(round_up(job.outputs, L), kBlock) * sizeof(T);
     const int64_t for_cache = at_most(kPanelBytes / row_bytes, 256);
     // The backward pass only reads its tile, so it loses less when that spills to the second level.
-    const int64_t for_runs = FeatureLayout<T>(job, 0).spans * (job.plan.forward ? 10 : 24);
+    const int64_t for_runs =
+        FeatureLayout<T>(job, 0).spans * (job.plan.forward ? 10 : 24) / job.channels();
     const int64_t rows = std::max(for_cache, std::min(for_runs, kMostTileBytes / row_bytes));
     return std::clamp<int>(rows / L * L, L, 2048);
   }
