@@ -21,7 +21,7 @@ class DenseTiles {
     if (job.is(Kind::kSpline) || job.is(Kind::kWavelet)) return false;
     // With fewer outputs, it pays to sum each edge's slots before the channels are mixed.
     const int least_outputs = !job.plan.forward ? 14 : job.channels() > 1 ? 8 : 2;
-    return job.rows >= L && job.outputs >= least_outputs;
+    return job.rows >= L && job.outputs >= least_outputs && job.size <= kMostSize;
   }
 
   // As many as keep a block's features in the second-level cache.
@@ -92,6 +92,7 @@ class DenseTiles {
 
  private:
   using V = Vec<T>;
+  static constexpr int kMostSize = 32;  // past it, a block's lines leave the first-level cache
   static constexpr int kPanel = 1024 / sizeof(T);  // outputs
 
   static const T* scalars(const V* vectors) { return reinterpret_cast<const T*>(vectors); }
