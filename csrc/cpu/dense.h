@@ -120,7 +120,7 @@ class DenseTiles {
       const Weights<U> edge = job_.at(all, input, panel.begin);
       for (int slot = 0; slot < layout_.curve_slots; ++slot, line += width_)
         visit(line, edge.coefficients + slot * job_.outputs, edge.scale);
-      if (edge.base) visit(std::exchange(line, line + width_), edge.base, (U*){});
+      if (edge.base) visit(std::exchange(line, line + width_), edge.base, nullptr);
     }
   }
 

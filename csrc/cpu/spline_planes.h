@@ -10,7 +10,7 @@ namespace {
 template <class T>
 bool is_even(const T* knots, int count, T step) {
   constexpr int L = kLanes<T>;
-  const T tolerance = step * T(sizeof(T) == 4 ? 4e-6 : 1e-13);
+  const T tolerance = step * T(sizeof(T) == 4 ? 1e-5 : 1e-13);
   for (int first = 0; first < count - 1; first += L) {
     const int gaps = at_most(count - 1 - first, L);
     const Vec<T> excess = load(knots + first + 1, gaps) - load(knots + first, gaps) - step;

@@ -26,7 +26,7 @@ struct VectorMath {
   // For x <= 0. It gives zero early, so that products with it stay clear of slow denormals.
   static KAN_INLINE V exp(V x) {
     const V rounded = x * T(1.4426950408889634) + kRounder, n = rounded - kRounder;
-    const V r = (x - n * T(0.693359375)) - n * T(-2.1219444005469058e-4);  // ln 2 in two parts
+    const V r = x - n * T(0.6931471805599453);  // its error is below that of rounding x
     const V power = (V)(((Bits)rounded << kFractionBits) + (Bits)splat(T(1)));
     const V square = r * r;  // the even and the odd terms are two chains of half the length
     const V even = series<2, 2, kSingle ? 6 : 12>(square) * square;
