@@ -167,6 +167,13 @@ struct Placement {
   KAN_INLINE V operator()(V x) const {
     return (x - middle) * stretch;
   }
+
+  // What turns term `order` of a series in s into that derivative in x.
+  KAN_INLINE T to_derivative(int order) const {
+    T factor = 1;
+    for (int n = 1; n <= order; ++n) factor *= T(n) * stretch;
+    return factor;
+  }
 };
 
 template <int Max, class T, class Math, class V>
@@ -202,18 +209,15 @@ KAN_INLINE void warp_series(Warp warp, V s, int order, V (&u)[Max + 1]) {
   }
 }
 
-// Calls emit(m, n, n-th derivative of polynomial m) for m < size and n = 0..order, given the
-// warp's series in s.
+// Calls emit(m, n, term n of polynomial m's series) for m < size and n = 0..order, given the
+// warp's.
 template <int Max, class T, class V, class R, class Emit>
-KAN_INLINE void polynomial_derivatives(const R* recurrence,  // (size - 1, 3)
-                                       int size, const V (&u)[Max + 1], T stretch, int order,
-                                       Emit emit) {
+KAN_INLINE void polynomial_series(const R* recurrence,  // (size - 1, 3)
+                                  int size, const V (&u)[Max + 1], int order, Emit emit) {
   V previous[Max + 1], current[Max + 1];
-  T to_derivative[Max + 1];
   KAN_UNROLL_SERIES
   for (int n = 0; n <= Max; ++n) {
     if (n > order) break;
-    to_derivative[n] = n == 0 ? T(1) : to_derivative[n - (n > 0)] * T(n) * stretch;
     previous[n] = V{};
     current[n] = V{} + T(n == 0);
     emit(0, n, current[n]);
@@ -224,12 +228,13 @@ KAN_INLINE void polynomial_derivatives(const R* recurrence,  // (size - 1, 3)
     KAN_UNROLL_SERIES
     for (int n = Max; n >= 0; --n) {  // downward, so that the lower terms are still the old ones
       if (n > order) continue;
-      V next = -c * previous[n];
+      V carried = -V{};  // adding to -0 compiles away
       KAN_UNROLL_SERIES
-      for (int j = n; j >= 1; --j) next += a * u[j] * current[n - j];
+      for (int j = 1; j <= n; ++j) carried += u[j] * current[n - j];
+      const V next = factor * current[n] + (n ? a * carried - c * previous[n] : -c * previous[n]);
       previous[n] = current[n];
-      current[n] = next += factor * current[n];
-      emit(m, n, n == 0 ? next : next * to_derivative[n]);
+      current[n] = next;
+      emit(m, n, next);
     }
   }
 }

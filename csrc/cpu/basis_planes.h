@@ -27,6 +27,8 @@ void series_features(const FeatureTask<T>& task) {
   if (task.job.is(Kind::kPolynomial)) {
     const Placement<T> placement(task.grid[0], task.grid[1]);
     const T* recurrence = std::get<std::vector<T>>(plan.recurrences).data();
+    T factors[Max + 1];
+    for (int n = 0; n <= order; ++n) factors[n] = placement.to_derivative(n);
     // Warping a batch first leaves two loops short enough for the processor to overlap.
     constexpr int kBatch = 16;
     for (int first = 0; first < task.vectors; first += kBatch) {
@@ -35,8 +37,9 @@ void series_features(const FeatureTask<T>& task) {
       for (int v = 0; v < count; ++v)
         warp_series<Max, T, Math>(plan.family.warp, placement(task.x[first + v]), order, u[v]);
       for (int v = 0; v < count; ++v)
-        polynomial_derivatives<Max>(recurrence, size, u[v], placement.stretch, order,
-                                    [&](int m, int n, V value) { put(first + v, m, n, value); });
+        polynomial_series<Max, T>(recurrence, size, u[v], order, [&](int m, int n, V term) {
+          put(first + v, m, n, n ? term * factors[n] : term);
+        });
     }
   } else if (task.job.is(Kind::kRbf)) {
     const T stretch = T(size - 1) / (task.grid[size - 1] - task.grid[0]);

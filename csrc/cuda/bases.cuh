@@ -136,7 +136,9 @@ struct Dense {
         const Placement<T> placement(__ldg(grid_row), __ldg(grid_row + 1));
         T u[Max + 1];
         warp_series<Max, T, DeviceMath>(basis.warp, placement(x), order, u);
-        polynomial_derivatives<Max>(basis.recurrence, size, u, placement.stretch, order, keep);
+        const T factor = placement.to_derivative(order);
+        polynomial_series<Max, T>(basis.recurrence, size, u, order,
+                                  [&](int m, int n, T term) { keep(m, n, term * factor); });
         return;
       }
       const T stretch = T(size - 1) / (__ldg(grid_row + size - 1) - __ldg(grid_row));
