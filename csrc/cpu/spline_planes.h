@@ -10,6 +10,7 @@ namespace {
 template <class T>
 bool is_even(const T* knots, int count, T step) {
   constexpr int L = kLanes<T>;
+  if (step < std::numeric_limits<T>::min()) return false;  // its inverse would overflow
   const T tolerance = step * T(sizeof(T) == 4 ? 1e-5 : 1e-13);
   for (int first = 0; first < count - 1; first += L) {
     const int gaps = at_most(count - 1 - first, L);
@@ -41,7 +42,8 @@ class SplinePlanes {
         for (int m = 0; m <= K; ++m) plane[m] = values[m];
         continue;
       }
-      Index<T> holds[K + 1], next = span - K;  // the rows where values[m] is this function's
+      // holds[m] marks the rows where values[m] is this function's; each function shifts them on.
+      Index<T> holds[K + 1], next = span - K;
       KAN_UNROLL
       for (int m = 0; m < K; ++m) holds[m] = span == K - 1 - m;
       for (int function = 0; function < spread_; ++function, next -= 1) {
@@ -79,7 +81,7 @@ void even_splines(const FeatureTask<T>& task, const Table<T>& knots, T step) {
   const V* xs = task.x;
   Index<T>* spans = task.spans;
   // Two loops, since one would be too long a chain for the processor to overlap.
-  V* notes = task.values;
+  V* notes = task.values;  // the first loop's results, in slots that the second overwrites
   for (int v = 0; v < vectors; ++v, notes += stride) {
     const V given = xs[v];
     const V inside = given >= first ? (given < last ? splat(T(1)) : V{}) : V{};

@@ -73,6 +73,15 @@ def test_points_on_and_beside_nearly_even_knots(outputs, nudge, dtype):
         cases.assert_matches(cpu.run(plan, edges, points, [])[0], expected, dtype, f"order {order}")
 
 
+def test_knots_too_close_to_invert_are_not_read_past():
+    """Their inverse widths overflow, so a point outside them gives NaN or zero, and no other."""
+    case = cases.Case("denormal", basis=BSpline(60), activation="none")
+    edges, points, _ = case.operands(torch.float32)
+    edges.grid[:] = torch.arange(edges.grid.shape[1]) * 2.0**-130
+    points[0].fill_(1)
+    assert not cpu.run(case.plans()["outputs"], edges, points, [])[0].nan_to_num().any()
+
+
 @pytest.mark.parametrize("seed", range(100, 112))
 def test_results_repeat_bit_for_bit_on_any_number_of_threads(seed):
     case = random_case(seed)
