@@ -2,6 +2,8 @@
 
 import math
 import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 def check_integer(name: str, value: object, least: int, most: int | None = None) -> int:
@@ -23,3 +25,17 @@ def check_positive(name: str, value: object) -> float:
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_options(taker: str, given: Iterable[str], known: Sequence[str]) -> None:
+    if unknown := set(given) - set(known):
+        raise TypeError(f"{taker} has no option {min(unknown)!r}; it has {', '.join(known)}")
+
+
+def check_pair(value: Any, message: str) -> tuple[float, float]:
+    """`value` as two floats, or a ValueError with this message."""
+    try:
+        first, second = map(float, value)
+    except (TypeError, ValueError):
+        raise ValueError(message) from None
+    return first, second

@@ -29,7 +29,7 @@ class DenseTiles {
     constexpr int kLeast = Product<T>::kWidth * L;
     const int64_t row_bytes =
         FeatureLayout<T>(job, job.plan.planes).stride * kInputBlock * sizeof(T);
-    return std::clamp<int>((256 << 10) / row_bytes / kLeast * kLeast, kLeast, 128);
+    return std::clamp<int>(kSecondLevelBytes / row_bytes / kLeast * kLeast, kLeast, 128);
   }
 
   DenseTiles(const Job<T>& job, int most_rows, int most_inputs)
@@ -180,11 +180,8 @@ class DenseTiles {
                  &channel == job_.plan.channels.data()}
           .run(inputs.count() * layout_.slots, int(ceil_div(panel.count(), L)));
     }
-    each_line(sums, inputs, panel, [=](const V* line, T* sum, const T*) {
-      each_vector<T>(panel.count(), [=](size_t at, auto... lanes) {
-        store(sum + at, load<T>(sum + at, lanes...) + line[at / L], lanes...);
-      });
-    });
+    each_line(sums, inputs, panel,
+              [=](const V* line, T* sum, const T*) { add_to(sum, scalars(line), panel.count()); });
   }
 
   const Job<T>& job_;

@@ -17,7 +17,6 @@ namespace kan {
 namespace {
 
 constexpr int kTasksPerThread = 8;
-constexpr int64_t kSecondLevelBytes = 256 << 10;  // what one working array may take of that cache
 
 template <class T>
 int64_t input_bytes(const Job<T>& job) {

@@ -123,7 +123,7 @@ void find_spans(const FeatureTask<T>& task, const Table<T>& knots, int degree) {
       trust += missed ? -1 : 1;
       if (!missed) continue;
     }
-    task.spans[v] = find_span<Index<T>>(x, count, [&](Index<T> at) { return knots(at); });
+    task.spans[v] = search_span(x, knots, count);
   }
 }
 

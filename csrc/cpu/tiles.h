@@ -6,6 +6,8 @@
 namespace kan {
 namespace {
 
+constexpr int64_t kSecondLevelBytes = 256 << 10;  // what one working array may take of that cache
+
 struct Range {
   int64_t begin, end;
   int count() const { return int(end - begin); }
@@ -17,6 +19,13 @@ struct Range {
 template <class T>
 void fill_zero(T* to, int64_t count) {
   std::memset(static_cast<void*>(to), 0, size_t(count) * sizeof(T));
+}
+
+template <class T>
+KAN_INLINE void add_to(T* to, const T* from, int64_t count) {
+  each_vector<T>(count, [=](size_t at, auto... lanes) {
+    store(to + at, load<T>(to + at, lanes...) + load(from + at, lanes...), lanes...);
+  });
 }
 
 // to[column][row] = from[row][column]

@@ -36,8 +36,8 @@ class WeightSums {
       const Weights<T> total = job_.at(job_.gradients, input, 0);
       for (int64_t chunk = 1; chunk < chunks_; ++chunk) {
         const Weights<T> part = job_.at(of_chunk(chunk), input, 0);
-        add(part.coefficients, total.coefficients, curve_);
-        if (total.base) add(part.base, total.base, job_.outputs);
+        add_to(total.coefficients, part.coefficients, curve_);
+        if (total.base) add_to(total.base, part.base, job_.outputs);
       }
       if (total.scale) split_by_scale(job_.at(job_.weights, input, 0), total);
     }
@@ -45,12 +45,6 @@ class WeightSums {
 
  private:
   static constexpr int L = kLanes<T>;
-
-  static void add(const T* from, T* to, int64_t count) {
-    each_vector<T>(count, [=](size_t at, auto... lanes) {
-      store(to + at, load<T>(to + at, lanes...) + load(from + at, lanes...), lanes...);
-    });
-  }
 
   void split_by_scale(const Weights<const T>& weights, const Weights<T>& total) const {
     const int64_t outputs = job_.outputs;

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kan_fast.arguments import check_pair
 from kan_fast.pinn.geometry.edges import segments
 from kan_fast.pinn.geometry.figures import combined
 from kan_fast.pinn.geometry.patches import Area, Curve, Plane
@@ -257,10 +258,7 @@ class Box(Domain):
 
 def _checked_range(name: str, ends: Any) -> Range:
     expected = f"{name} must be a finite (low, high) pair with low < high, not {ends!r}"
-    try:
-        low, high = map(float, ends)
-    except (TypeError, ValueError):
-        raise ValueError(expected) from None
+    low, high = check_pair(ends, expected)
     if not -math.inf < low < high < math.inf:
         raise ValueError(expected)
     return low, high

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from kan_fast.arguments import check_choice, check_integer, check_positive
+from kan_fast.arguments import check_choice, check_integer, check_pair, check_positive
 from kan_fast.pinn.ladders import DEFAULT_MODEL, MODELS
 
 DEFAULT_TOLERANCE = 1e-3
@@ -43,7 +43,7 @@ class Settings:
         if self.grids and not isinstance(self.model, nn.Module):
             raise ValueError("grids refines a model of your own; pass one, such as KAN([2, 8, 1])")
         for name, pair in self.scales.items():
-            _check_pair(name, pair)
+            _check_scales(name, pair)
         positive = {
             "tolerance": DEFAULT_TOLERANCE if self.tolerance is None else self.tolerance,
             "learning_rate": self.learning_rate,
@@ -59,11 +59,8 @@ class Settings:
         return self.optimizer != "lm" or self.weighting != "fixed" or bool(self.grids)
 
 
-def _check_pair(name: str, pair: Any) -> None:
+def _check_scales(name: str, pair: Any) -> None:
     expected = f"scales[{name!r}] must be a finite (offset, scale), such as (0, 2), not {pair!r}"
-    try:
-        offset, _ = map(float, pair)
-    except (TypeError, ValueError):
-        raise ValueError(expected) from None
+    offset, _ = check_pair(pair, expected)
     if not math.isfinite(offset):
         raise ValueError(expected)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kan_fast.arguments import check_integer
+from kan_fast.arguments import check_integer, check_options
 from kan_fast.pinn import recipes, schedule
 from kan_fast.pinn.calibration import first_window
 from kan_fast.pinn.problem import Problem
@@ -65,8 +65,7 @@ def solve(
     """
     if not isinstance(problem, Problem):
         raise TypeError(f"solve takes a Problem, not {problem!r}")
-    if unknown := options.keys() - set(_OPTIONS):
-        raise TypeError(f"solve has no option {min(unknown)!r}; it has {', '.join(_OPTIONS)}")
+    check_options("solve", options, _OPTIONS)
     if torch.device(device).type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device={str(device)!r}, but torch finds no GPU here; use device='cpu'")
     seconds = DEFAULT_SECONDS if seconds is None and steps is None else seconds

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kan_fast.arguments import check_choice, check_integer
+from kan_fast.arguments import check_choice, check_integer, check_options
 from kan_fast.grid.refine import refine
 from kan_fast.layers.finding import check_own_coefficients
 from kan_fast.training.budget import Budget, progress_bar
@@ -65,8 +65,7 @@ def fit(
         optimizer: "lm" (Levenberg-Marquardt) or "adam"; by default, chosen by size.
         progress: whether to show a bar; by default, on a terminal only.
     """
-    if unknown := options.keys() - set(_OPTIONS):
-        raise TypeError(f"fit has no option {min(unknown)!r}; it has {', '.join(_OPTIONS)}")
+    check_options("fit", options, _OPTIONS)
     samples = regression_samples(x, y, noise, first_weight(model).device)
     if refusal := getattr(model, "fit_refusal", None):
         raise TypeError(refusal)
